@@ -1,0 +1,179 @@
+// The CPU body: one work-item is a whole core's loop nest. It covers p.item_rows x p.item_columns
+// of the output in register tiles of M0 x (N_BLOCKS * N0), and K in blocks of p.depth_block.
+//
+// STAGE_RHS copies each block of B to local memory as dense panels of value_t, and STAGE_LHS each
+// strip of A. That packs, widens, turns and dequantizes inside the launch, while the data is in
+// cache. Without them the tile reads the operands in place. Sums wait in local memory between
+// blocks of K. The host sizes `cache`: sums, then panels, then the strip.
+
+#define TILE_COLUMNS (N_BLOCKS * N0)
+#define TILE_VECTORS (M0 * N_BLOCKS)
+
+#if defined(__x86_64__) || defined(__aarch64__)
+#define PREFETCH(pointer) __builtin_prefetch((const void *)(size_t)(pointer))
+#else
+#define PREFETCH(pointer)
+#endif
+
+// Vectors of three are padded to four in memory, on the host's side of the count too.
+typedef struct {
+    source_t a[M0], b[N_BLOCKS][N0];
+    __local const value_t *strip;
+    __local const value_vec *panel;
+    int first_k, end_k;
+} tile_t;
+
+INLINE value_vec load_rhs_vec(const source_t *lines, int offset)
+{
+    if (RHS_X_STEP == 1) return load_vec(AT(lines[0], RHS_TYPE, offset), RHS_TYPE, false);
+    value_t slice[N0];
+    load_slice(slice, RHS, lines, offset);
+    return vload_vec(0, slice);
+}
+
+// Adds one block of K to `rows` x `blocks` vectors of sums. Both are constants at each call.
+INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool resume, int rows, int blocks)
+{
+    sum_vec sums[M0][N_BLOCKS];
+#define EACH_SUM UNROLL for (int i = 0; i < M0; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (i < rows && j < blocks)
+    EACH_SUM sums[i][j] = 0;
+    if (resume) EACH_SUM sums[i][j] = saved[i * N_BLOCKS + j];
+    __local const value_t *strip = t->strip;
+    __local const value_vec *panel = t->panel;
+    for (int k = t->first_k; k < t->end_k;) {
+        const int end = STAGE_LHS ? t->end_k : run_end(LHS, p, k, t->end_k);
+        long a_offset = depth_offset(LHS, p.lhs, p, k), b_offset = depth_offset(RHS, p.rhs, p, k);
+        _Pragma("unroll 2") for (; k < end; ++k, ++strip, panel += N_BLOCKS) {
+            if (!is_linear(LHS)) a_offset = depth_offset(LHS, p.lhs, p, k);
+            if (!is_linear(RHS)) b_offset = depth_offset(RHS, p.rhs, p, k);
+            value_vec b[N_BLOCKS];
+            UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (j < blocks) {
+                b[j] = STAGE_RHS ? panel[j] : load_rhs_vec(t->b[j], b_offset);
+                if (!STAGE_RHS && PREFETCH_AHEAD) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + PREFETCH_AHEAD));
+            }
+            UNROLL for (int i = 0; i < M0; ++i) if (i < rows) {
+                const value_t a = STAGE_LHS ? strip[i * p.depth_block]
+                                            : load(AT(t->a[i], LHS_TYPE, a_offset), LHS_TYPE, false);
+                UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (j < blocks) sums[i][j] = multiply_add(sums[i][j], a, b[j]);
+            }
+            a_offset += depth_step(LHS, p.lhs);
+            b_offset += depth_step(RHS, p.rhs);
+        }
+    }
+    EACH_SUM saved[i * N_BLOCKS + j] = sums[i][j];
+}
+
+// Edge tiles take a smaller variant, so one more row or column does not cost a whole tile.
+INLINE void add_rows(__local sum_vec *saved, problem_t p, const tile_t *t, bool resume, int rows, int columns)
+{
+    if (N_BLOCKS > 1 && columns <= N0) add_tile(saved, p, t, resume, rows, 1);
+    else if (N_BLOCKS > 3 && columns <= N_BLOCKS / 2 * N0) add_tile(saved, p, t, resume, rows, N_BLOCKS / 2);
+    else add_tile(saved, p, t, resume, rows, N_BLOCKS);
+}
+
+INLINE void stage_lhs(__local value_t *strip, problem_t p, const tile_t *t)
+{
+    for (int k = t->first_k; k < t->end_k;) {
+        const int end = run_end(LHS, p, k, t->end_k);
+        int offset = depth_offset(LHS, p.lhs, p, k);
+        if (LHS_K_STEP == 1 && is_linear(LHS))
+            for (; k + N0 <= end; k += N0, offset += N0) UNROLL for (int i = 0; i < M0; ++i)
+                vstore_vec(load_vec(AT(t->a[i], LHS_TYPE, offset), LHS_TYPE, false), 0,
+                           strip + i * p.depth_block + k - t->first_k);
+        NO_UNROLL for (; k < end; ++k, offset += depth_step(LHS, p.lhs)) {
+            if (!is_linear(LHS)) offset = depth_offset(LHS, p.lhs, p, k);
+            UNROLL for (int i = 0; i < M0; ++i)
+                strip[i * p.depth_block + k - t->first_k] = load(AT(t->a[i], LHS_TYPE, offset), LHS_TYPE, false);
+        }
+    }
+}
+
+// Copies depths [first_k, end_k) of the block of B at `column` to every N_BLOCKS-th vector of `to`.
+INLINE void stage_block(__local value_vec *to, problem_t p, source_t rhs, int column, int first_k, int end_k)
+{
+    int k = first_k;
+#if QUANTIZED
+    for (; k < end_k; k += GROUP_DEPTH, to += GROUP_DEPTH * N_BLOCKS) {
+        const group_t group = load_group(p, rhs, block_start(RHS, column, p.n), k);
+        UNROLL for (int j = 0; j < GROUP_DEPTH; ++j) to[j * N_BLOCKS] = weights_at(&group, j);
+    }
+#else
+    source_t lines[N0];
+    locate_block(lines, RHS, p.rhs, rhs, block_start(RHS, column, p.n), p.n);
+#if SQUARE_BLOCKS && RHS_K_STEP == 1
+    for (; k + K0 <= end_k; k += K0, to += K0 * N_BLOCKS) {
+        value_vec turned[K0];
+        load_turned(turned, RHS, lines, depth_offset(RHS, p.rhs, p, k));
+        UNROLL for (int j = 0; j < K0; ++j) to[j * N_BLOCKS] = turned[j];
+    }
+#endif
+    for (; k < end_k; ++k, to += N_BLOCKS) *to = load_rhs_vec(lines, depth_offset(RHS, p.rhs, p, k));
+#endif
+}
+
+INLINE void stage_rhs(__local value_vec *panels, problem_t p, source_t rhs, int first_column, int end_column,
+                      int first_k, int end_k)
+{
+    // Sweeps follow the source's memory: a few rows at a time where B is contiguous along N.
+    const int sweep = RHS_X_STEP == 1 && !QUANTIZED ? STAGE_SWEEP : p.depth_block;
+    const int blocks = (end_column - first_column + N0 - 1) / N0;
+    for (int k = first_k; k < end_k; k += sweep)
+        for (uint block = 0; block < blocks; ++block)
+            stage_block(panels + (block / N_BLOCKS * p.depth_block + k - first_k) * N_BLOCKS + block % N_BLOCKS,
+                        p, rhs, first_column + block * N0, k, min(k + sweep, end_k));
+}
+
+INLINE void finish_tile(problem_t p, job_t job, __local const sum_vec *saved, int row, int rows, int column)
+{
+    NO_UNROLL for (int j = 0; j < N_BLOCKS && column < p.n; ++j, column += N0) {
+        const lanes_t lanes = lanes_from(p, block_start(RHS, column, p.n), column);
+        if (is_whole(lanes, p.out) && rows == M0) {
+            UNROLL for (int i = 0; i < M0; ++i)
+                finish(p, job, saved[i * N_BLOCKS + j], row + i, (lanes_t){column, 0, N0});
+        } else {
+            NO_UNROLL for (int i = 0; i < rows; ++i) finish(p, job, saved[i * N_BLOCKS + j], row + i, lanes);
+        }
+    }
+}
+
+__kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
+{
+    const int first_column = p.first_column + get_global_id(0) * p.item_columns;
+    const int first_row = p.first_row + get_global_id(1) * p.item_rows;
+    const int end_column = min(first_column + p.item_columns, min(p.end_column, p.n));
+    const int end_row = min(first_row + p.item_rows, min(p.end_row, p.m));
+    const job_t job = OPEN_JOB(p.first_slice + get_global_id(2));
+    source_t a = AT(lhs, LHS_TYPE, job.lhs), b = AT(rhs, RHS_TYPE, job.rhs);
+
+    const bool one_block = p.split_depth <= p.depth_block;
+    const int width = p.item_columns / N0;
+    __local value_vec *panels = (__local value_vec *)(cache + (one_block ? TILE_VECTORS : p.item_rows * width));
+    __local value_t *strip = (__local value_t *)(panels + STAGE_RHS * p.depth_block * width);
+
+    tile_t t;
+    t.strip = strip;
+    t.end_k = job.first_k;
+    do {
+        t.first_k = t.end_k;
+        t.end_k = min(t.first_k + p.depth_block, job.end_k);
+        const bool resume = t.first_k > job.first_k;
+        if (STAGE_RHS) stage_rhs(panels, p, b, first_column, end_column, t.first_k, t.end_k);
+        __local sum_vec *saved = cache;
+        for (int row = first_row; row < end_row; row += M0) {
+            const int rows = min(M0, end_row - row);
+            locate_block(t.a, LHS, p.lhs, a, row, p.m);
+            if (STAGE_LHS) stage_lhs(strip, p, &t);
+            t.panel = panels;
+            for (int column = first_column; column < end_column; column += TILE_COLUMNS) {
+                if (!STAGE_RHS) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
+                    locate_block(t.b[j], RHS, p.rhs, b, block_start(RHS, column + j * N0, p.n), p.n);
+                if (M0 > 2 && rows <= 2) add_rows(saved, p, &t, resume, 2, end_column - column);
+                else if (M0 > 4 && rows <= 4) add_rows(saved, p, &t, resume, 4, end_column - column);
+                else add_rows(saved, p, &t, resume, M0, end_column - column);
+                if (t.end_k == job.end_k) finish_tile(p, job, saved, row, rows, column);
+                if (!one_block) saved += TILE_VECTORS;
+                t.panel += p.depth_block * N_BLOCKS;
+            }
+        }
+    } while (t.end_k < job.end_k);
+}

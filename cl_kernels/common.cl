@@ -1,0 +1,114 @@
+// Types and memory access shared by every kernel. OpenCL C 1.2.
+//
+// The host joins the files a program needs and specialises them with -D options. Block sizes and
+// types are options; shapes, strides and scalars arrive at run time in one problem_t. Indices are
+// 32-bit element counts, which the host guards.
+//
+// Options: VALUE_T, the type operands are widened to; SUM_T, the accumulator; N0, the vector width.
+
+#if NEEDS_FP16
+#pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#endif
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+
+// Storage types. The last three are moved as bits: BITS32 is also four int8 values along K.
+enum { F32, F16, BF16, BITS32, BITS16, BITS8 };
+
+typedef VALUE_T value_t;
+typedef SUM_T sum_t;
+typedef JOIN(VALUE_T, N0) value_vec;
+typedef JOIN(SUM_T, N0) sum_vec;
+typedef JOIN(float, N0) float_vec;
+typedef __global const uchar *source_t;
+typedef __global uchar *target_t;
+
+// Strides in elements. Rows come in planes of plane_rows where a tensor is read as a matrix, and
+// a batch has two levels so that each can be broadcast.
+typedef struct { int offset, row, column, plane_rows, plane, outer, inner; } view_t;
+
+// Mirrored by clgemm/kernels/arguments.py.
+typedef struct {
+    int first_column, end_column, first_row, end_row, first_slice, end_slice;  // the window
+    int m, n, k, inner_batch;
+    int item_rows, item_columns, depth_block;  // what one work-item covers, where it loops
+    int splits, split_depth, split_stride;     // K is cut into splits, each with its own output
+    int run, taps, tap, tap_row;               // patches of an image: see depth_offset
+    view_t lhs, rhs, addend, bias, out;
+    float alpha, beta, activation_a, activation_b;
+} problem_t;
+
+INLINE int size_of(int type)
+{
+    return type == F32 || type == BITS32 ? 4 : type == BITS8 ? 1 : 2;
+}
+
+#define AT(pointer, type, index)                                                                   \
+    (size_of(type) == 4 ? (__global uchar *)((__global uint *)(pointer) + (index))                 \
+     : size_of(type) == 2 ? (__global uchar *)((__global ushort *)(pointer) + (index))             \
+                          : (__global uchar *)(pointer) + (index))
+
+// Scalars under the names of vectors, so that one definition serves every width.
+#define vload(index, pointer) (pointer)[index]
+#define vstore(value, index, pointer) ((pointer)[index] = (value))
+
+// NVIDIA splits vloadn into scalar loads, so the host says when a vector's address is aligned.
+#define READ(type, width, pointer, aligned)                                                        \
+    ((aligned) ? *(__global const type##width *)(pointer)                                          \
+               : vload##width(0, (__global const type *)(pointer)))
+#define WRITE(type, width, value, pointer, aligned)                                                \
+    if (aligned) *(__global type##width *)(pointer) = (value);                                     \
+    else vstore##width(value, 0, (__global type *)(pointer))
+
+#if NEEDS_FP16
+#define READ_HALF(to, width, pointer, aligned) convert_##to##width(READ(half, width, pointer, aligned))
+#else
+#define READ_HALF(to, width, pointer, aligned)                                                     \
+    convert_##to##width((aligned) ? ALIGNED_HALVES##width(0, (__global const half *)(pointer))     \
+                                  : vload_half##width(0, (__global const half *)(pointer)))
+#define ALIGNED_HALVES vload_half
+#define ALIGNED_HALVES2 vloada_half2
+#define ALIGNED_HALVES3 vload_half3
+#define ALIGNED_HALVES4 vloada_half4
+#define ALIGNED_HALVES8 vloada_half8
+#define ALIGNED_HALVES16 vloada_half16
+#endif
+
+// Defines name<width>: reads neighbouring elements of any storage type and widens them to `to`.
+#define DEFINE_LOAD(name, to, width) DEFINE_LOAD_(name, to, width)
+#define DEFINE_LOAD_(name, to, width)                                                              \
+    INLINE to##width name##width(source_t from, int type, bool aligned)                            \
+    {                                                                                              \
+        if (type == F32) return convert_##to##width(READ(float, width, from, aligned));            \
+        if (type == F16) return READ_HALF(to, width, from, aligned);                               \
+        if (type == BF16)                                                                          \
+            return convert_##to##width(                                                            \
+                as_float##width(convert_uint##width(READ(ushort, width, from, aligned)) << 16));   \
+        if (type == BITS32) return convert_##to##width(READ(uint, width, from, aligned));          \
+        if (type == BITS16) return convert_##to##width(READ(ushort, width, from, aligned));        \
+        return convert_##to##width(READ(uchar, width, from, aligned));                             \
+    }
+DEFINE_LOAD(load, VALUE_T, )
+DEFINE_LOAD(load, VALUE_T, 2)
+DEFINE_LOAD(load, VALUE_T, 3)
+DEFINE_LOAD(load, VALUE_T, 4)
+DEFINE_LOAD(load, VALUE_T, 8)
+DEFINE_LOAD(load, VALUE_T, 16)
+#define load_vec JOIN(load, N0)
+#define vload_vec JOIN(vload, N0)
+#define vstore_vec JOIN(vstore, N0)
+
+INLINE int plane_offset(view_t view, bool planes, int row)
+{
+    return planes ? row / view.plane_rows * view.plane + row % view.plane_rows * view.row
+                  : row * view.row;
+}
+
+INLINE int batch_offset(view_t view, int outer, int inner)
+{
+    return view.offset + outer * view.outer + inner * view.inner;
+}

@@ -1,0 +1,71 @@
+// Packs a plain [x, k] matrix into blocks of M0 x K0: the one kernel for both sides of a product.
+//
+// LHS describes the source and RHS the packed target, whose rows are p.out.row apart. Elements are
+// moved as bits. The window covers the padded matrix, and all padding is written as zero.
+// A work-item packs p.item_rows x p.item_columns elements; the grid's first axis runs along
+// whichever side is contiguous in the source (ACROSS: x), so that reads coalesce.
+
+#define TARGET FORMAT(RHS, M0)
+
+INLINE void store_run(target_t to, const value_t *from, int step, int count)
+{
+    value_t run[16];
+    UNROLL for (int i = 0; i < count; ++i) run[i] = from[i * step];
+#define WRITE_RUN(type, width) { WRITE(type, width, vload##width(0, run), to, RHS_ALIGNMENT >= width); }
+#define STORE_RUN(type, width) WRITE_RUN(type, width)
+    if (count == 16) STORE_RUN(VALUE_T, 16)
+    else if (count == 8) STORE_RUN(VALUE_T, 8)
+    else if (count == 4) STORE_RUN(VALUE_T, 4)
+    else UNROLL for (int i = 0; i < count; ++i) ((__global value_t *)to)[i] = run[i];
+}
+
+INLINE void pack_block(problem_t p, source_t source, target_t target, int x, int k)
+{
+    source_t lines[M0], packed[M0];
+    locate_block(packed, TARGET, p.out, target, x, x + M0);
+    const int offset = depth_offset(TARGET, p.out, p, k);
+    if (x + M0 > p.m || k + K0 > p.k) {
+        NO_UNROLL for (int i = 0; i < M0; ++i) NO_UNROLL for (int j = 0; j < K0; ++j) {
+            value_t value = 0;
+            if (x + i < p.m && k + j < p.k)
+                value = ((__global const value_t *)source)[plane_offset(p.lhs, LHS_PLANES, x + i) +
+                                                           (k + j) * p.lhs.column];
+            ((__global value_t *)packed[0])[offset + i * RHS_X_STEP + j * RHS_K_STEP] = value;
+        }
+        return;
+    }
+    value_t block[K0 * M0];
+    locate_block(lines, LHS, p.lhs, source, x, p.m);
+#if SQUARE_BLOCKS && M0 == N0 && LHS_K_STEP == 1 && RHS_X_STEP == 1
+    value_vec turned[K0];
+    load_turned(turned, LHS, lines, k);
+    UNROLL for (int j = 0; j < K0; ++j) vstore_vec(turned[j], j, block);
+#else
+    load_block(block, LHS, p.lhs, lines, depth_offset(LHS, p.lhs, p, k));
+#endif
+#if RHS_X_STEP == 1
+    UNROLL for (int j = 0; j < K0; ++j)
+        store_run(AT(packed[0], RHS_TYPE, offset + j * RHS_K_STEP), block + j * M0, 1, M0);
+#else
+    UNROLL for (int i = 0; i < M0; ++i) store_run(AT(packed[i], RHS_TYPE, offset), block + i, M0, K0);
+#endif
+}
+
+__kernel void reshape(problem_t p, source_t restrict source, target_t restrict target)
+{
+    const int first_x = p.first_row + get_global_id(ACROSS ? 0 : 1) * p.item_rows;
+    const int first_k = p.first_column + get_global_id(ACROSS ? 1 : 0) * p.item_columns;
+    const int slice = p.first_slice + get_global_id(2);
+    if (slice >= p.end_slice) return;
+    const int outer = slice / p.inner_batch, inner = slice % p.inner_batch;
+    source = AT(source, LHS_TYPE, batch_offset(p.lhs, outer, inner));
+    target = AT(target, RHS_TYPE, batch_offset(p.out, outer, inner));
+    const int end_x = min(first_x + p.item_rows, p.end_row);
+    const int end_k = min(first_k + p.item_columns, p.end_column);
+#if ACROSS
+    for (int k = first_k; k < end_k; k += K0) for (int x = first_x; x < end_x; x += M0)
+#else
+    for (int x = first_x; x < end_x; x += M0) for (int k = first_k; k < end_k; k += K0)
+#endif
+        pack_block(p, source, target, x, k);
+}

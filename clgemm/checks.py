@@ -1,0 +1,51 @@
+"""Checks on plain arguments, worded the same way everywhere."""
+
+from collections.abc import Collection, Iterator
+from numbers import Integral, Real
+from typing import Any
+
+from clgemm.errors import ValidationError
+
+# Kernels index with 32-bit integers and need some room to step past the last element.
+MAX_SIZE = 2**30
+MAX_INDEX = 2**31 - 2**20
+_FLOAT32_MAX = 3.4028234663852886e38
+
+
+def is_integer(value: object) -> bool:
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+
+
+def range_faults(name: str, value: Any, low: int, high: int = MAX_SIZE) -> Iterator[str]:
+    if not (is_integer(value) and low <= value <= high):
+        yield f"{name}={value!r} is not supported; use an integer from {low} to {high}"
+
+
+def choice_faults(name: str, value: object, choices: Collection[object]) -> Iterator[str]:
+    if not ((is_integer(value) or isinstance(value, str)) and value in choices):
+        yield f"{name}={value!r} is not supported; use one of {', '.join(map(str, choices))}"
+
+
+def flag_faults(record: object, *names: str) -> Iterator[str]:
+    for name in names:
+        value = getattr(record, name)
+        if getattr(value, "ndim", 0) or value not in (False, True):
+            yield f"{name}={value!r} is not supported; use True or False"
+
+
+def scalar(name: str, value: Any) -> float:
+    """A real number that float32 can hold, as a Python float."""
+    if type(value) is not float:
+        on_host = getattr(value, "shape", None) == () and hasattr(value, "item")
+        value = value.item() if on_host and not hasattr(value, "queue") else value
+    if not ((type(value) is float or isinstance(value, Real)) and abs(value) <= _FLOAT32_MAX):
+        raise ValidationError(f"{name}={value!r} is not supported; use a finite float32 number")
+    return float(value)
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, size: int) -> int:
+    return -(-count // size) * size

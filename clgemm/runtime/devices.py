@@ -1,0 +1,103 @@
+"""Finding devices, and choosing one when the caller has not."""
+
+import os
+import threading
+from contextlib import suppress
+from functools import cache
+
+import pyopencl as cl
+
+from clgemm.errors import DeviceError, ValidationError
+from clgemm.profiles import Profile, read_profile
+
+NO_DEVICE = """no OpenCL device was found. To get one:
+  a GPU: install its driver, check that /etc/OpenCL/vendors holds its .icd file, and that you may
+    open its device node (/dev/mali0, /dev/kgsl-3d0 or /dev/dri/renderD*; join the groups video
+    and render). Mesa's driver also needs RUSTICL_ENABLE=panfrost, freedreno or v3d
+  the CPU: apt install pocl-opencl-icd, or on x86-64 Linux pip install pocl-binary-distribution
+If OCL_ICD_VENDORS is set, it must name a folder of .icd files."""
+
+_lock = threading.Lock()
+
+
+def pin_pocl_threads() -> None:
+    """Unpinned, PoCL's workers often wake on one core and a short launch takes twice as long.
+
+    PoCL pins worker i to core i, so this is right only when it may use every core.
+    """
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
+        limits = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
+        if not any(name in os.environ for name in limits):
+            os.environ.setdefault("POCL_AFFINITY", "1")
+
+
+@cache
+def profile_of(device: cl.Device) -> Profile:
+    return read_profile(device)
+
+
+def _rank(device: cl.Device) -> tuple[bool, ...]:
+    """GPUs first, and the faster of two drivers for the same hardware."""
+    platform = device.platform
+    emulated = "llvmpipe" in device.name or "Oclgrind" in platform.name
+    embedded_pocl = "PoCL 3.0-rc2" in platform.version
+    on_gpu = bool(device.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR))
+    mesa = platform.name in ("rusticl", "Clover")
+    return emulated, not on_gpu, bool(device.host_unified_memory), mesa, embedded_pocl
+
+
+def all_devices() -> list[cl.Device]:
+    """Every usable device, the best first. A broken or empty platform hides no other."""
+    found: dict[tuple[str, str, int], cl.Device] = {}
+    platforms = []
+    with suppress(cl.Error):
+        platforms = cl.get_platforms()
+    for platform in platforms:
+        with suppress(cl.Error):
+            for index, device in enumerate(platform.get_devices()):
+                if device.available and device.compiler_available:
+                    found.setdefault((platform.version, device.name, index), device)
+    return sorted(found.values(), key=_rank)
+
+
+def describe(device: cl.Device) -> str:
+    return f"{device.name.strip()} ({device.platform.name} {device.driver_version})"
+
+
+def find_device(wanted: str | None = None) -> cl.Device:
+    """The device with this index or part of a name; by default PYOPENCL_CTX's, or the best."""
+    devices = all_devices()
+    if not devices:
+        raise DeviceError(NO_DEVICE)
+    listed = "; ".join(f"{index}: {describe(device)}" for index, device in enumerate(devices))
+    if wanted is None and (choice := os.environ.get("PYOPENCL_CTX")):
+        try:
+            return cl.choose_devices(interactive=False)[0]
+        except (cl.Error, RuntimeError, IndexError) as error:
+            raise DeviceError(
+                f"PYOPENCL_CTX={choice!r} matches no device; unset it, or name one of {listed}"
+            ) from error
+    for index, device in enumerate(devices):
+        if wanted is None or (
+            wanted == str(index) if wanted.isdigit() else wanted.lower() in describe(device).lower()
+        ):
+            return device
+    raise ValidationError(f"device={wanted!r} matches no device; use one of {listed}")
+
+
+def open_queue(device: cl.Device) -> cl.CommandQueue:
+    try:
+        return cl.CommandQueue(cl.Context([device]))
+    except cl.Error as error:
+        raise DeviceError(f"cannot open {describe(device)}: {error}") from error
+
+
+@cache
+def _default_queue() -> cl.CommandQueue:
+    return open_queue(find_device())
+
+
+def default_queue() -> cl.CommandQueue:
+    """The queue that clgemm uses when it has none to go by. There is one for the process."""
+    with _lock:
+        return _default_queue()

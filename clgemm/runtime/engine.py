@@ -1,0 +1,143 @@
+"""The programs, plans and scratch of one device in one context, and the loop that enqueues."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import pyopencl as cl
+
+from clgemm.errors import DeviceError
+from clgemm.runtime import programs
+from clgemm.runtime.devices import profile_of
+from clgemm.runtime.images import Export, export_image
+from clgemm.runtime.launch import IMAGE, PLAIN_SCALARS, Launch, Triple, fit_group
+from clgemm.runtime.programs import Program, Source
+from clgemm.runtime.scratch import Needs, Scratch, ScratchPool
+
+T = TypeVar("T")
+
+# Programs keep their context alive, so the engines of dropped contexts have to age out.
+MAX_ENGINES = 8
+MAX_PROGRAMS = 512
+MAX_PLANS = 4096
+
+
+class Bound(NamedTuple):
+    """A launch with its program built and its sizes settled."""
+
+    kernel: Any
+    head: bytes
+    scaled: bool
+    slots: tuple[int, ...]
+    local: cl.LocalMemory | None
+    global_size: Triple
+    local_size: Triple
+
+
+class Engine:
+    def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        self.context, self.device, self.profile = context, device, profile_of(device)
+        self.programs: dict[Source, Program] = {}
+        self.plans: dict[Hashable, Any] = {}
+        self.pool = ScratchPool()
+        # A cl.Kernel holds its arguments, so setting them and enqueueing must not interleave.
+        self.lock = threading.RLock()
+        self._build_lock = threading.Lock()
+
+    def program(self, source: Source) -> Program:
+        program = self.programs.get(source)
+        if program is None:
+            with self._build_lock:
+                program = self.programs.get(source) or programs.build(
+                    self.context, self.device, source
+                )
+                _store(self.programs, source, program, MAX_PROGRAMS)
+        return program
+
+    def remember(self, key: Hashable, make: Callable[[], T]) -> T:
+        """`make()`, computed once for each of the most recent keys."""
+        plan: T | None = self.plans.get(key)
+        if plan is None:
+            plan = make()
+            with self.lock:
+                _store(self.plans, key, plan, MAX_PLANS)
+        return plan
+
+    def bind(self, launches: Iterable[Launch | Export]) -> list[Bound | Export]:
+        """Build all that a run needs, so that a failed build leaves nothing half enqueued."""
+        return [step if isinstance(step, Export) else self._bind(step) for step in launches]
+
+    def _bind(self, launch: Launch) -> Bound:
+        kernel, limit = self.program(launch.source)
+        local = cl.LocalMemory(launch.local_bytes) if launch.local_bytes else None
+        sizes = fit_group(launch, limit, self.profile)
+        return Bound(kernel, launch.head, launch.scaled, launch.slots, local, *sizes)
+
+    def enqueue(
+        self,
+        queue: cl.CommandQueue,
+        steps: Sequence[Bound | Export],
+        buffers: list[Any],
+        scalars: bytes,
+        wait: Sequence[cl.Event],
+        needs: Needs = (),
+        scratch: Scratch | None = None,
+    ) -> cl.Event:
+        """Enqueue the steps in a chain after `wait`, and return the last one's event."""
+        with self.lock:
+            if needs:
+                scratch = scratch or self.pool.lend(queue)
+                scratch.provide(self.context, needs, buffers)
+                if scratch.event and scratch.is_busy:
+                    wait = [*wait, scratch.event]
+            try:
+                if not steps:
+                    return cl.enqueue_marker(queue, wait)
+                for step in steps:
+                    if isinstance(step, Export):
+                        source = buffers[step.slot]
+                        buffers[IMAGE], wait = export_image(queue, self.profile, step, source, wait)
+                        continue
+                    kernel, head, scaled, slots, local, global_size, local_size = step
+                    # set_arg tries every other type before bytes, which takes 7 us.
+                    kernel._set_arg_buf(0, head + (scalars if scaled else PLAIN_SCALARS))
+                    for index, slot in enumerate(slots, 1):
+                        kernel.set_arg(index, buffers[slot])
+                    if local:
+                        kernel.set_arg(len(slots) + 1, local)
+                    event = cl.enqueue_nd_range_kernel(
+                        queue, kernel, global_size, local_size, None, wait
+                    )
+                    wait = (event,)
+                    if scratch:
+                        scratch.event = event
+            except cl.Error as error:
+                raise DeviceError(f"{self.profile.name} refused a launch: {error}") from error
+            return event
+
+
+def _store(cache: dict[Any, T], key: Hashable, value: T, limit: int) -> None:
+    if len(cache) >= limit:
+        # Halving keeps the newest entries at a constant cost for each one stored.
+        for old in list(cache)[: limit // 2]:
+            del cache[old]
+    cache[key] = value
+
+
+_engine = lru_cache(MAX_ENGINES)(Engine)
+_engines_lock = threading.Lock()
+
+
+def engine_for(context: cl.Context, device: cl.Device) -> Engine:
+    with _engines_lock:
+        return _engine(context, device)
+
+
+def forget_plans() -> None:
+    """Make later calls choose their configs again, as they must when the tuning entries change."""
+    global generation
+    generation += 1
+
+
+generation = 0

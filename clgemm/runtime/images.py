@@ -1,0 +1,69 @@
+"""Packed B as an image, which Adreno reads faster than a buffer."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pyopencl as cl
+
+from clgemm.checks import round_up
+from clgemm.dtypes import FLOAT16, FLOAT32, DType
+from clgemm.profiles import Profile
+
+PIXEL = 4  # elements
+
+
+class Export(NamedTuple):
+    """Makes an image of the packed rows in a slot, one packed row to each row of the image."""
+
+    slot: int
+    dtype: DType
+    offset: int  # in elements, as is the stride
+    stride: int
+    rows: int
+
+
+def image_stride(stride: int, profile: Profile) -> int:
+    """The pitch, in elements, at which packed rows can be an image without a copy."""
+    return round_up(stride, PIXEL * max(profile.image_pitch, 1))
+
+
+def image_faults(dtype: DType, stride: int, rows: int, profile: Profile | None) -> Iterator[str]:
+    if dtype not in (FLOAT32, FLOAT16):
+        yield f"export_to_image=True is not supported for {dtype}; use float32 or float16"
+    if profile:
+        width, height = profile.max_image
+        if not width:
+            yield f"export_to_image=True needs images, which {profile.name} does not have"
+        if stride > width * PIXEL or rows > height:
+            yield (
+                f"export_to_image=True needs an image of {stride // PIXEL} x {rows} pixels; "
+                f"{profile.name} allows {width} x {height}"
+            )
+
+
+def export_image(
+    queue: cl.CommandQueue, profile: Profile, export: Export, buffer: Any, wait: Sequence[cl.Event]
+) -> tuple[cl.Image, Sequence[cl.Event]]:
+    """The image, over the buffer where the driver can and else a copy, and what to wait for."""
+    kind = cl.channel_type.FLOAT if export.dtype == FLOAT32 else cl.channel_type.HALF_FLOAT
+    shape, size = (export.stride // PIXEL, export.rows), export.dtype.itemsize
+    in_place = (
+        profile.image_pitch
+        and export.stride == image_stride(export.stride, profile)
+        and not export.offset
+        # These two may miss the device's base alignment for images.
+        and buffer.associated_memobject is None
+        and not buffer.flags & cl.mem_flags.USE_HOST_PTR
+    )
+    descriptor: Any = cl.ImageDescriptor()
+    descriptor.image_type = cl.mem_object_type.IMAGE2D
+    descriptor.shape = shape
+    descriptor.array_size = descriptor.num_mip_levels = descriptor.num_samples = 0
+    descriptor.pitches = (export.stride * size if in_place else 0, 0)
+    descriptor.buffer = buffer if in_place else None
+    pixels = cl.ImageFormat(cl.channel_order.RGBA, kind)
+    image = cl.Image(queue.context, cl.mem_flags.READ_ONLY, pixels, desc=descriptor)  # type: ignore[call-overload,unused-ignore]
+    if in_place:
+        return image, wait
+    region: dict[str, Any] = {"offset": export.offset * size, "origin": (0, 0), "region": shape}
+    return image, [cl.enqueue_copy(queue, image, buffer, wait_for=wait, **region)]
