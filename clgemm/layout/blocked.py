@@ -41,7 +41,7 @@ class Blocked:
         transpose: bool = False,
         interleave: bool = False,
     ) -> "Blocked":
-        stride = ceil_div(extent[1], k0) * block * k0 * group
+        stride = ceil_div(int(extent[1]), k0) * block * k0 * group
         return cls(stride, block, k0, group, transpose, interleave)
 
     @property
@@ -61,7 +61,7 @@ class Blocked:
 
     def inverse(self, offset: Index) -> Coordinate:
         steps = self.steps
-        row, column = offset // self.stride, offset % self.stride
+        row, column = divmod(widen(offset), self.stride)
         block = row * self.group + column // steps.group % self.group
         return (
             block * self.block + column // steps.x % self.block,
@@ -69,7 +69,7 @@ class Blocked:
         )
 
     def rows(self, extent: Extent) -> int:
-        return ceil_div(extent[0], self.block * self.group)
+        return ceil_div(int(extent[0]), self.block * self.group)
 
     def capacity(self, extent: Extent) -> int:
         return self.rows(extent) * self.stride

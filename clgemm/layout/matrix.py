@@ -13,17 +13,17 @@ class RowMajor:
 
     @classmethod
     def packed(cls, extent: Extent) -> "RowMajor":
-        return cls(extent[1])
+        return cls(int(extent[1]))
 
     def __call__(self, coordinate: Coordinate) -> Index:
         row, column = map(widen, coordinate)
         return row * self.stride + column
 
     def inverse(self, offset: Index) -> Coordinate:
-        return offset // self.stride, offset % self.stride
+        return divmod(widen(offset), self.stride)
 
     def capacity(self, extent: Extent) -> int:
-        return extent[0] * self.stride
+        return int(extent[0]) * self.stride
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class ColumnMajor:
 
     @classmethod
     def packed(cls, extent: Extent) -> "ColumnMajor":
-        return cls(extent[0])
+        return cls(int(extent[0]))
 
     def __call__(self, coordinate: Coordinate) -> Index:
         return RowMajor(self.stride)((coordinate[1], coordinate[0]))
@@ -44,4 +44,4 @@ class ColumnMajor:
         return row, column
 
     def capacity(self, extent: Extent) -> int:
-        return extent[1] * self.stride
+        return int(extent[1]) * self.stride
