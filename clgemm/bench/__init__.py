@@ -1,0 +1,1 @@
+"""Timing and verifying products, and the peers to compare them with."""

@@ -1,0 +1,176 @@
+"""CLBlast, the peer on OpenCL devices, through its C interface."""
+
+import ctypes
+import ctypes.util
+import json
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from importlib import resources
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.array import Array
+
+from clgemm.bench.timer import Contestant, sample, take_turn
+from clgemm.errors import DeviceError, ValidationError
+
+# The values of clblast_c.h's enumerations.
+_ROW_MAJOR, _PLAIN, _TRANSPOSED, _CROSS_CORRELATION = map(ctypes.c_int, (101, 111, 112, 151))
+
+Call = Callable[[], None]
+Parameters = dict[str, dict[str, int]]  # by kernel
+
+
+@cache
+def _library() -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(ctypes.util.find_library("clblast") or "libclblast.so.1")
+    except OSError:
+        return None
+
+
+def is_installed() -> bool:
+    return _library() is not None
+
+
+@cache
+def _cpu_sets(for_gemv: bool) -> dict[str, Parameters]:
+    """The distinct parameter sets for Gemv's kernels, or for Gemm's."""
+    text = (resources.files("clgemm.bench") / "clblast_cpu.json").read_text(encoding="utf-8")
+    sets: dict[str, Parameters] = {}
+    for name, kernels in json.loads(text).items():
+        own = {k: v for k, v in kernels.items() if k.startswith("Xgemv") == for_gemv}
+        # An override lasts, so each set states every kernel: those it leaves out as the first does.
+        whole = next(iter(sets.values()), {}) | own
+        if whole not in sets.values():
+            sets[name] = whole
+    return sets
+
+
+def _convert(argument: Any) -> Any:
+    if isinstance(argument, int):
+        return ctypes.c_size_t(argument)
+    return ctypes.c_void_p(argument.int_ptr) if hasattr(argument, "int_ptr") else argument
+
+
+def _matrix(array: Array) -> tuple[bool, list[Any], int]:
+    """Whether it is stored transposed; its buffer, offset and leading dimension; its batch step."""
+    size = array.dtype.itemsize
+    rows, columns = array.shape[-2:]
+    down, across = (stride // size for stride in array.strides[-2:])
+    transposed = across != 1 and columns > 1
+    if transposed and down != 1 and rows > 1:
+        raise ValidationError(f"CLBlast needs a contiguous side, not strides {array.strides}")
+    leading = max(across, rows) if transposed else max(down, columns)
+    step = array.strides[0] // size if array.ndim == 3 else 0
+    return transposed, [array.base_data, array.offset // size, leading], step
+
+
+class CLBlast:
+    """Makes calls that enqueue CLBlast's routines on a queue, for float32 or float16 arrays."""
+
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        library = _library()
+        if library is None:
+            raise DeviceError("CLBlast's library is not installed; on Debian it is libclblast1")
+        self.library, self.queue = library, queue
+
+    def gemm(self, a: Array, b: Array, out: Array) -> Call:
+        """`out = a @ b`, by Gemv for one row and GemmStridedBatched for a batch.
+
+        Either operand may be a transposed view. Gemv reads `out`, which must therefore be finite.
+        """
+        (m, k), n = a.shape[-2:], b.shape[-1]
+        (a_turned, lhs, a_step), (b_turned, rhs, b_step) = _matrix(a), _matrix(b)
+        out_turned, result, out_step = _matrix(out)
+        if out_turned:
+            raise ValidationError(f"CLBlast needs a row-major out, not strides {out.strides}")
+        half = out.dtype == np.float16
+        one = ctypes.c_uint16(0x3C00) if half else ctypes.c_float(1)
+        zero = type(one)(0)
+        bind = partial(self._bind, "H" if half else "S")
+        if _is_gemv(out):
+            stored = (_PLAIN, n, k) if b_turned else (_TRANSPOSED, k, n)
+            x = (*lhs[:2], lhs[2] if a_turned else 1)
+            return bind("gemv", _ROW_MAJOR, *stored, one, *rhs, *x, zero, *result[:2], 1)
+        turns = (_TRANSPOSED if turned else _PLAIN for turned in (a_turned, b_turned))
+        head = (_ROW_MAJOR, *turns, m, n, k, one)
+        if out.ndim == 2:
+            return bind("gemm", *head, *lhs, *rhs, zero, *result)
+        tail = (zero, *result, out_step, out.shape[0])
+        return bind("gemmStridedBatched", *head, *lhs, a_step, *rhs, b_step, *tail)
+
+    def convgemm(
+        self,
+        x: Array,
+        w: Array,
+        out: Array,
+        stride: Sequence[int] = (1, 1),
+        padding: Sequence[int] = (0, 0),
+        dilation: Sequence[int] = (1, 1),
+    ) -> Call:
+        """A convolution of dense NCHW `x` by OIHW `w` into NCHW `out`."""
+        geometry = (*x.shape[1:], *w.shape[2:], *padding, *stride, *dilation)
+        arrays = (part for v in (x, w, out) for part in (v.base_data, v.offset // v.dtype.itemsize))
+        prefix = "H" if out.dtype == np.float16 else "S"
+        counts = w.shape[0], x.shape[0]
+        return self._bind(prefix, "convgemm", _CROSS_CORRELATION, *geometry, *counts, *arrays)
+
+    def variants(self, a: Array, b: Array, out: Array) -> dict[str, Contestant]:
+        """`gemm` under each tuned parameter set on a CPU. A GPU keeps CLBlast's own choice."""
+        call = self.gemm(a, b, out)
+        if self.queue.device.type != cl.device_type.CPU:
+            return {"default": Contestant(call, self.queue.finish)}
+        bits = 8 * out.dtype.itemsize
+        return {
+            name: Contestant(call, self.queue.finish, partial(self._override, parameters, bits))
+            for name, parameters in _cpu_sets(_is_gemv(out)).items()
+        }
+
+    def tuned(self, a: Array, b: Array, out: Array) -> tuple[str, Contestant]:
+        """The fastest of `variants` on these operands, and its name."""
+        variants = self.variants(a, b, out)
+        times = {}
+        for name, variant in variants.items():
+            variant.prepare()
+            sample(variant)
+            times[name] = take_turn(variant, 0.01)
+        for _ in range(2):
+            close = [name for name in times if times[name] < 1.5 * min(times.values())]
+            for name in close if len(close) > 1 else ():
+                times[name] = min(times[name], take_turn(variants[name], 0.01))
+        best = min(times, key=times.__getitem__)
+        return best, variants[best]
+
+    def _bind(self, prefix: str, routine: str, *arguments: Any) -> Call:
+        name = f"CLBlast{prefix}{routine}"
+        function = getattr(self.library, name)
+        converted = (*map(_convert, arguments), ctypes.pointer(_convert(self.queue)), None)
+
+        def call(keep: object = (self.queue, arguments)) -> None:
+            _require_success(name, function(*converted))
+
+        return call
+
+    def _override(self, parameters: Parameters, bits: int) -> None:
+        for kernel, values in parameters.items():
+            count = len(values)
+            status = self.library.CLBlastOverrideParameters(
+                _convert(self.queue.device),
+                kernel.encode(),
+                ctypes.c_int(bits),
+                ctypes.c_size_t(count),
+                (ctypes.c_char_p * count)(*map(str.encode, values)),
+                (ctypes.c_size_t * count)(*values.values()),
+            )
+            _require_success("CLBlastOverrideParameters", status)
+
+
+def _is_gemv(out: Array) -> bool:
+    return out.ndim == 2 and out.shape[0] == 1
+
+
+def _require_success(name: str, status: int) -> None:
+    if status:
+        raise DeviceError(f"{name} failed with status {status}")
