@@ -33,6 +33,14 @@ def flag_faults(record: object, *names: str) -> Iterator[str]:
             yield f"{name}={value!r} is not supported; use True or False"
 
 
+def record_faults(name: str, value: Any, kind: type, *arguments: object) -> Iterator[str]:
+    """The faults of a value that should be one of our records."""
+    if not isinstance(value, kind):
+        yield f"{name}={value!r:.80} is not supported; use a clgemm.{kind.__name__}"
+    record: Any = value
+    yield from record.faults(*arguments)
+
+
 def scalar(name: str, value: Any) -> float:
     """A real number that float32 can hold, as a Python float."""
     if type(value) is not float:

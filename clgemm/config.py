@@ -16,7 +16,9 @@ MAX_GROUP = 2**20  # Keeps the steps inside a packed row within 32 bits.
 KERNELS = ("native", "reshaped_rhs", "reshaped")
 
 
-def _packed_shape(batch: Sequence[int], extent: tuple[int, int], layout: Blocked) -> tuple[int, ...]:
+def _packed_shape(
+    batch: Sequence[int], extent: tuple[int, int], layout: Blocked
+) -> tuple[int, ...]:
     return (*batch, layout.rows(extent), layout.stride)
 
 
@@ -126,7 +128,7 @@ class Problem(NamedTuple):
     out_order: str = "row"
     packed: RhsInfo | None = None  # the layout B already has
     half_math: bool = False
-    patches: bool = False  # A is gathered from an image, so it is never packed
+    patches: int = 0  # if A is gathered from an image, the length of its contiguous runs
 
     def transposed(self) -> "Problem":
         """The same product written as (B^T A^T)^T."""
@@ -188,6 +190,17 @@ class GemmConfig:
             yield from range_faults("work_group", size, 1, 1024)
         if self.export_to_image and self.kernel == "native":
             yield "export_to_image=True needs a packed B; use kernel 'reshaped_rhs' or 'reshaped'"
+
+    def name(self, problem: Problem) -> str:
+        """One word for this config on this problem. Fields at their defaults are left out."""
+        half_math = "_half_math" * problem.half_math
+        words = [self.kernel, self.body, problem.dtype + half_math, "x".join(map(str, problem[:4]))]
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name[1:] == "0" or (value != field.default and not isinstance(value, str)):
+                shown = "x".join(map(str, value)) if isinstance(value, tuple) else int(value)
+                words.append(f"{field.name}={shown}")
+        return "_".join(words)
 
     def to_dict(self) -> dict[str, Any]:
         return {**asdict(self), "work_group": list(self.work_group)}

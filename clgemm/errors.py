@@ -25,6 +25,9 @@ class Status:
     def __bool__(self) -> bool:
         return not self.message
 
+    def faults(self) -> list[str]:
+        return [self.message] if self.message else []
+
 
 def refuse(faults: Iterable[str]) -> None:
     """Raise the first fault. Later checks may therefore rely on the earlier ones."""

@@ -34,11 +34,21 @@ class Profile:
         return self.family == "cpu"
 
 
+# What `validate` assumes when it is given no device: only the kernels' own limits apply.
+ANY_DEVICE = Profile(
+    "any device", local_bytes=2**30, max_allocation=2**62, max_image=(2**30, 2**30)
+)
+
+
 def _cpu_fields(device: cl.Device) -> dict[str, Any]:
     width = max(4, min(16, device.native_vector_width_float))
     # AVX-512 and 64-bit Arm have 32 vector registers; SSE and AVX2 have 16.
     on_x86 = any(maker in device.vendor for maker in ("Intel", "AMD"))
-    return {"family": "cpu", "vector_width": width, "registers": 16 if on_x86 and width < 16 else 32}
+    return {
+        "family": "cpu",
+        "vector_width": width,
+        "registers": 16 if on_x86 and width < 16 else 32,
+    }
 
 
 def read_profile(device: cl.Device) -> Profile:

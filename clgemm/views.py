@@ -89,6 +89,14 @@ def require_indexable(name: str, elements: int) -> None:
         )
 
 
+def require_allocatable(name: str, elements: int, itemsize: int, limit: int) -> None:
+    require_indexable(name, elements)
+    if elements * itemsize > limit:
+        raise ValidationError(
+            f"{name} needs {elements * itemsize} bytes; the device allocates at most {limit} at once"
+        )
+
+
 def require_distinct_elements(name: str, view: View) -> None:
     """Refuse an output in which two coordinates could be one address."""
     reach = view.dtype.itemsize
@@ -108,13 +116,22 @@ class _Phantom:
             "shape": view.shape,
             "strides": view.strides,
             "typestr": f"|V{view.dtype.itemsize}",
-            "data": (4096 + origin + view.offset, True),
+            "data": (2**40 + origin + view.offset, True),
             "version": 3,
         }
 
 
+def _addresses(view: View, origin: int) -> tuple[int, list[tuple[int, int, int]]]:
+    axes = enumerate(zip(view.shape[::-1], view.strides[::-1], strict=True))
+    return origin + view.offset, [(axis, size, step) for axis, (size, step) in axes if size != 1]
+
+
 @lru_cache(maxsize=256)
-def overlap(first: View, first_origin: int, second: View, second_origin: int) -> bool:
+def overlap(
+    first: View, first_origin: int, second: View, second_origin: int, unless_equal: bool
+) -> bool:
     """Whether two views of one allocation share a byte. Too hard a case counts as yes."""
+    if unless_equal and _addresses(first, first_origin) == _addresses(second, second_origin):
+        return False
     arrays = np.asarray(_Phantom(first, first_origin)), np.asarray(_Phantom(second, second_origin))
     return bool(np.may_share_memory(*arrays, max_work=100_000))  # type: ignore[arg-type,unused-ignore]

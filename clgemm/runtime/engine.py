@@ -1,9 +1,11 @@
 """The programs, plans and scratch of one device in one context, and the loop that enqueues."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakSet
 
 import pyopencl as cl
 
@@ -13,7 +15,7 @@ from clgemm.runtime.devices import profile_of
 from clgemm.runtime.images import Export, export_image
 from clgemm.runtime.launch import IMAGE, PLAIN_SCALARS, Launch, Triple, fit_group
 from clgemm.runtime.programs import Program, Source
-from clgemm.runtime.scratch import Needs, Scratch, ScratchPool
+from clgemm.runtime.scratch import Needs, Scratch, ScratchPool, is_pending
 
 T = TypeVar("T")
 
@@ -21,6 +23,10 @@ T = TypeVar("T")
 MAX_ENGINES = 8
 MAX_PROGRAMS = 512
 MAX_PLANS = 4096
+
+_COMPLETE = cl.command_execution_status.COMPLETE
+_COUNTED = frozenset([cl.Buffer, cl.Image, type(None)])
+_engines: "WeakSet[Engine]" = WeakSet()
 
 
 class Bound(NamedTuple):
@@ -44,6 +50,8 @@ class Engine:
         # A cl.Kernel holds its arguments, so setting them and enqueueing must not interleave.
         self.lock = threading.RLock()
         self._build_lock = threading.Lock()
+        self._borrowed: deque[tuple[cl.Event, list[Any]]] = deque()
+        _engines.add(self)
 
     def program(self, source: Source) -> Program:
         program = self.programs.get(source)
@@ -87,17 +95,18 @@ class Engine:
         """Enqueue the steps in a chain after `wait`, and return the last one's event."""
         with self.lock:
             if needs:
-                scratch = scratch or self.pool.lend(queue)
+                scratch = self.pool.lend(queue)
                 scratch.provide(self.context, needs, buffers)
-                if scratch.event and scratch.is_busy:
-                    wait = [*wait, scratch.event]
+            if scratch and scratch.event:
+                wait = [*wait, scratch.event]
             try:
+                if wait:
+                    wait = _outstanding(queue, wait)
                 if not steps:
                     return cl.enqueue_marker(queue, wait)
                 for step in steps:
                     if isinstance(step, Export):
-                        source = buffers[step.slot]
-                        buffers[IMAGE], wait = export_image(queue, self.profile, step, source, wait)
+                        buffers[IMAGE], wait = export_image(queue, step, buffers[step.slot], wait)
                         continue
                     kernel, head, scaled, slots, local, global_size, local_size = step
                     # set_arg tries every other type before bytes, which takes 7 us.
@@ -114,7 +123,28 @@ class Engine:
                         scratch.event = event
             except cl.Error as error:
                 raise DeviceError(f"{self.profile.name} refused a launch: {error}") from error
+            if self._borrowed or not _COUNTED.issuperset(map(type, buffers)):
+                self._keep(event, buffers)
             return event
+
+    def _keep(self, event: cl.Event, buffers: list[Any]) -> None:
+        """Hold pooled and shared virtual memory while it is in use: OpenCL does not count it."""
+        while self._borrowed and not is_pending(self._borrowed[0][0]):
+            self._borrowed.popleft()
+        if borrowed := [buffer for buffer in buffers if type(buffer) not in _COUNTED]:
+            self._borrowed.append((event, borrowed))
+
+
+def _outstanding(queue: cl.CommandQueue, events: Sequence[cl.Event]) -> list[cl.Event]:
+    """The events that have not completed. OpenCL starts another queue's only once it is flushed."""
+    waiting = []
+    for event in events:
+        if event.command_execution_status != _COMPLETE and event not in waiting:
+            other = event.command_queue
+            if other is not None and other != queue:
+                other.flush()
+            waiting.append(event)
+    return waiting
 
 
 def _store(cache: dict[Any, T], key: Hashable, value: T, limit: int) -> None:
@@ -136,8 +166,6 @@ def engine_for(context: cl.Context, device: cl.Device) -> Engine:
 
 def forget_plans() -> None:
     """Make later calls choose their configs again, as they must when the tuning entries change."""
-    global generation
-    generation += 1
-
-
-generation = 0
+    for engine in list(_engines):
+        with engine.lock:
+            engine.plans.clear()

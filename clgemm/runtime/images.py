@@ -8,6 +8,7 @@ import pyopencl as cl
 from clgemm.checks import round_up
 from clgemm.dtypes import FLOAT16, FLOAT32, DType
 from clgemm.profiles import Profile
+from clgemm.runtime.devices import profile_of
 
 PIXEL = 4  # elements
 
@@ -27,26 +28,26 @@ def image_stride(stride: int, profile: Profile) -> int:
     return round_up(stride, PIXEL * max(profile.image_pitch, 1))
 
 
-def image_faults(dtype: DType, stride: int, rows: int, profile: Profile | None) -> Iterator[str]:
+def image_faults(dtype: DType, stride: int, rows: int, profile: Profile) -> Iterator[str]:
     if dtype not in (FLOAT32, FLOAT16):
         yield f"export_to_image=True is not supported for {dtype}; use float32 or float16"
-    if profile:
-        width, height = profile.max_image
-        if not width:
-            yield f"export_to_image=True needs images, which {profile.name} does not have"
-        if stride > width * PIXEL or rows > height:
-            yield (
-                f"export_to_image=True needs an image of {stride // PIXEL} x {rows} pixels; "
-                f"{profile.name} allows {width} x {height}"
-            )
+    width, height = profile.max_image
+    if not width:
+        yield f"export_to_image=True needs images, which {profile.name} does not have"
+    if stride > width * PIXEL or rows > height:
+        yield (
+            f"export_to_image=True needs an image of {stride // PIXEL} x {rows} pixels; "
+            f"{profile.name} allows {width} x {height}"
+        )
 
 
 def export_image(
-    queue: cl.CommandQueue, profile: Profile, export: Export, buffer: Any, wait: Sequence[cl.Event]
+    queue: cl.CommandQueue, export: Export, buffer: Any, wait: Sequence[cl.Event]
 ) -> tuple[cl.Image, Sequence[cl.Event]]:
     """The image, over the buffer where the driver can and else a copy, and what to wait for."""
     kind = cl.channel_type.FLOAT if export.dtype == FLOAT32 else cl.channel_type.HALF_FLOAT
     shape, size = (export.stride // PIXEL, export.rows), export.dtype.itemsize
+    profile = profile_of(queue.device)
     in_place = (
         profile.image_pitch
         and export.stride == image_stride(export.stride, profile)

@@ -1,0 +1,51 @@
+"""Fast, verified matrix multiplication for mobile GPUs through OpenCL."""
+
+from clgemm import layout
+from clgemm.activation import Activation
+from clgemm.api.encoders import MatrixMultiplication, MatrixVectorMultiplication
+from clgemm.api.gemm import gemm
+from clgemm.api.matmul_kernels import (
+    NativeMatmulKernel,
+    ReshapedMatmulKernel,
+    ReshapedRhsMatmulKernel,
+)
+from clgemm.api.packed import PackedMatrix, pack
+from clgemm.api.reshape_kernels import ReshapeLhsKernel, ReshapeRhsKernel
+from clgemm.api.whole import Gemm
+from clgemm.config import GemmConfig, GemmInfo, LhsInfo, RhsInfo
+from clgemm.descriptors import Matrix, MatrixDescriptor, Vector, VectorDescriptor
+from clgemm.errors import DeviceError, Error, Status, ValidationError
+from clgemm.kernels.window import Window
+from clgemm.runtime.devices import default_queue, pin_pocl_threads
+
+__all__ = [
+    "Activation",
+    "DeviceError",
+    "Error",
+    "Gemm",
+    "GemmConfig",
+    "GemmInfo",
+    "LhsInfo",
+    "Matrix",
+    "MatrixDescriptor",
+    "MatrixMultiplication",
+    "MatrixVectorMultiplication",
+    "NativeMatmulKernel",
+    "PackedMatrix",
+    "ReshapeLhsKernel",
+    "ReshapeRhsKernel",
+    "ReshapedMatmulKernel",
+    "ReshapedRhsMatmulKernel",
+    "RhsInfo",
+    "Status",
+    "ValidationError",
+    "Vector",
+    "VectorDescriptor",
+    "Window",
+    "default_queue",
+    "gemm",
+    "layout",
+    "pack",
+]
+
+pin_pocl_threads()

@@ -1,0 +1,89 @@
+"""`gemm`: the whole operation in one call."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from clgemm.activation import Activation, resolve
+from clgemm.api.call import Call, Ready
+from clgemm.checks import record_faults, scalar
+from clgemm.config import GemmConfig
+from clgemm.dtypes import BYTES
+from clgemm.errors import ValidationError, refuse
+from clgemm.plan import Plan, Request, plan_products, products_of, result_of
+from clgemm.profiles import Profile
+from clgemm.runtime.engine import Engine
+from clgemm.runtime.launch import pack_scalars
+from clgemm.views import View
+
+INPUTS = ("a", "b", "c", "bias")
+
+
+def make_request(
+    views: Sequence[Any],
+    alpha: Any = 1.0,
+    beta: Any = None,
+    activation: Any = None,
+    mixed_precision: Any = True,
+    config: Any = None,
+) -> tuple[Request, bytes]:
+    """The key of a plan, and the scalars to run it with. `views` are a, b, c, bias and out."""
+    a, b, c, bias, out = views
+    if a is None or b is None:
+        raise ValidationError(f"{'b' if a else 'a'}=None is not supported; use an array")
+    if a.packing or (c and c.packing) or (bias and bias.packing):
+        raise ValidationError("a PackedMatrix can only be b; use its to_numpy() elsewhere")
+    alpha = scalar("alpha", alpha)
+    beta = float(c is not None) if beta is None else scalar("beta", beta)
+    if beta and c is None:
+        raise ValidationError(f"beta={beta} scales c, which is missing; pass c or leave beta out")
+    name, upper, lower = resolve(activation)
+    if a.dtype in BYTES and (alpha != 1 or c or activation is not None):
+        raise ValidationError(
+            f"alpha={alpha}, c and activation={activation!r} are not supported for {a.dtype}; "
+            "use bias alone, or quantized_gemm"
+        )
+    if mixed_precision is not True and mixed_precision is not False:
+        raise ValidationError(f"mixed_precision={mixed_precision!r}; use True or False")
+    if config is not None:
+        refuse(record_faults("config", config, GemmConfig))
+    request = Request(a, b, c, bias, out, name, beta != 0, mixed_precision, config)
+    return request, pack_scalars(alpha, beta, upper, lower)
+
+
+def plan_request(profile: Profile, request: Request) -> tuple[View, Plan]:
+    result, packing = result_of(request), request.b.packing
+    products = products_of(request, result)
+    return result, plan_products(profile, products, packing and packing.info, request.config)
+
+
+def prepare(engine: Engine, request: Request) -> Ready:
+    return engine.remember(
+        request, lambda: Ready.of(engine, *plan_request(engine.profile, request))
+    )
+
+
+def gemm(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    alpha: float = 1.0,
+    beta: float | None = None,
+    bias: Any = None,
+    activation: Activation | str | None = None,
+    out: Any = None,
+    mixed_precision: bool = True,
+    config: GemmConfig | None = None,
+    queue: cl.CommandQueue | None = None,
+    wait_for: Sequence[cl.Event] | None = None,
+) -> Any:
+    """Compute `activation(alpha * (a @ b) + beta * c + bias)`, with `numpy.matmul`'s shapes.
+
+    A NumPy `a` gives a finished NumPy array. A device `a` gives a pyopencl array at once, with
+    the event of its computation in `.events`. `beta` defaults to 1 when `c` is given.
+    """
+    call = Call(INPUTS, (a, b, c, bias), out, queue)
+    request, scalars = make_request(call.views, alpha, beta, activation, mixed_precision, config)
+    return call.run(prepare(call.engine, request), scalars, wait_for)

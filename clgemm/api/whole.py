@@ -1,0 +1,94 @@
+"""`Gemm`: the whole operation, planned once and run many times."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyopencl as cl
+
+from clgemm.activation import Activation
+from clgemm.api.call import Ready
+from clgemm.api.gemm import make_request, plan_request
+from clgemm.api.objects import KernelObject, verdict
+from clgemm.api.operands import find_queue, new_array, view_of
+from clgemm.config import GemmConfig
+from clgemm.errors import Status
+from clgemm.profiles import Profile
+from clgemm.runtime.scratch import Scratch
+
+
+def _views(values: dict[str, Any]) -> list[Any]:
+    return [None if value is None else view_of(name, value) for name, value in values.items()]
+
+
+class Gemm(KernelObject):
+    """Takes `gemm`'s arguments, with device operands. It chooses the kernels and owns the scratch."""
+
+    out: Any
+    config: GemmConfig | None  # the one that runs; None if there is nothing to multiply
+
+    @staticmethod
+    def validate(
+        a: Any,
+        b: Any,
+        c: Any = None,
+        *,
+        alpha: float = 1.0,
+        beta: float | None = None,
+        bias: Any = None,
+        activation: Activation | str | None = None,
+        out: Any = None,
+        mixed_precision: bool = True,
+        config: GemmConfig | None = None,
+        queue: cl.CommandQueue | None = None,
+        device: cl.Device | None = None,
+    ) -> Status:
+        values = {"a": a, "b": b, "c": c, "bias": bias, "out": out}
+
+        def check(profile: Profile) -> None:
+            options = alpha, beta, activation, mixed_precision, config
+            plan_request(profile, make_request(_views(values), *options)[0])
+
+        return verdict(values, getattr(queue, "device", queue or device), "c", check)
+
+    def configure(
+        self,
+        a: Any,
+        b: Any,
+        c: Any = None,
+        *,
+        alpha: float = 1.0,
+        beta: float | None = None,
+        bias: Any = None,
+        activation: Activation | str | None = None,
+        out: Any = None,
+        mixed_precision: bool = True,
+        config: GemmConfig | None = None,
+        queue: cl.CommandQueue | None = None,
+        device: cl.Device | None = None,
+    ) -> "Gemm":
+        """Without `out` it allocates one, which is then `self.out`."""
+        values = {"a": a, "b": b, "c": c, "bias": bias, "out": out}
+        engine = self._find_engine(values, getattr(queue, "device", queue or device), "c")
+        options = alpha, beta, activation, mixed_precision, config
+        request, scalars = make_request(_views(values), *options)
+        result, plan = plan_request(engine.profile, request)
+        self._ready, self._scratch = Ready.of(engine, result, plan), Scratch()
+        if out is None:
+            values["out"] = new_array(find_queue(queue, values.values()), engine.context, result, a)
+        self.out, self.config = values["out"], plan.config
+        name = plan.config.name(plan.problem) if plan.config and plan.problem else "empty"
+        self._hold(engine, values, scalars, f"gemm_{name}")
+        self._scratch.provide(engine.context, plan.needs, self._buffers)
+        return self
+
+    def run(
+        self, queue: cl.CommandQueue | None = None, wait_for: Sequence[cl.Event] | None = None
+    ) -> cl.Event:
+        """Enqueue it on the operands' current contents, after its own earlier runs."""
+        with self._configured().lock:
+            engine, line, wait = self._begin(queue, wait_for)
+            event = engine.enqueue(
+                line, self._ready.steps, self._buffers, self._scalars, wait, (), self._scratch
+            )
+            self._written[:] = [event]
+        return event

@@ -1,0 +1,34 @@
+"""Configs for problems that nobody tuned. Each family of devices has a module of three functions."""
+
+from typing import Protocol
+
+from clgemm.config import GemmConfig, Problem, RhsInfo
+from clgemm.heuristics import cpu, desktop, mobile
+from clgemm.profiles import Profile
+
+
+class _Family(Protocol):
+    def choose(self, profile: Profile, problem: Problem) -> GemmConfig: ...
+    def packing(self, profile: Profile, n: int, k: int, dtype: str) -> RhsInfo: ...
+    def schedule(self, profile: Profile, problem: Problem, blocks: GemmConfig) -> GemmConfig: ...
+
+
+def _family(profile: Profile) -> _Family:
+    if profile.is_cpu:
+        return cpu
+    return desktop if profile.family == "desktop" else mobile
+
+
+def choose(profile: Profile, problem: Problem) -> GemmConfig:
+    """A valid config, which keeps B's layout if B is packed."""
+    return _family(profile).choose(profile, problem)
+
+
+def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
+    """The layout of weights that will meet any number of rows."""
+    return _family(profile).packing(profile, n, k, dtype)
+
+
+def schedule(profile: Profile, problem: Problem, blocks: GemmConfig) -> GemmConfig:
+    """Completes a config whose kernel, block sizes and layouts the caller fixed, as one launch."""
+    return _family(profile).schedule(profile, problem, blocks)

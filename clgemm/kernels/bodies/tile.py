@@ -1,0 +1,33 @@
+"""The mobile body: see cl_kernels/tile.cl."""
+
+from collections.abc import Iterator
+
+from clgemm.config import GemmConfig, Problem
+from clgemm.kernels.bodies.base import PACKING_KNOBS, PLANNER_KNOBS, Body, register_faults
+from clgemm.kernels.product import Product
+from clgemm.kernels.window import Geometry
+from clgemm.profiles import Profile
+
+
+class TileBody(Body):
+    files = ("tile",)
+    reads_images = True
+    free_knobs = ("split_k", "work_group")
+    knobs = {  # noqa: RUF012
+        "m0": range(1, 9),
+        "n0": (2, 4, 8, 16),
+        "k0": (2, 4, 8, 16),
+        "n_blocks": (1, 2, 4),
+        "export_to_image": (False, True),
+        "work_group": [(x, y) for x in (1, 4, 8, 16, 32, 64) for y in (1, 2, 4, 8, 16)],
+        **PACKING_KNOBS,
+        **PLANNER_KNOBS,
+    }
+
+    def faults(self, profile: Profile, problem: Problem, config: GemmConfig) -> Iterator[str]:
+        return register_faults("m0 * n0 * n_blocks", config.m0 * config.n0 * config.n_blocks)
+
+    def geometry(
+        self, profile: Profile, product: Product, config: GemmConfig, depth: int
+    ) -> Geometry:
+        return Geometry(*self.tile(config), 0, config.work_group)

@@ -1,0 +1,50 @@
+"""The one reshape kernel, for either side: see cl_kernels/reshape.cl."""
+
+from functools import lru_cache
+
+from clgemm.checks import round_up
+from clgemm.config import VECTOR_WIDTHS
+from clgemm.kernels.formats import Format, format_of, is_across
+from clgemm.kernels.product import Access, Product, Split, encode
+from clgemm.kernels.window import Geometry, Stage, Window
+from clgemm.profiles import Profile
+from clgemm.runtime.programs import Source
+
+_BITS = {4: ("BITS32", "uint"), 2: ("BITS16", "ushort"), 1: ("BITS8", "uchar")}
+
+
+@lru_cache(maxsize=256)
+def _source(value: str, block: int, k0: int, source: Format, target: Format) -> Source:
+    options: dict[str, int | str] = {"VALUE_T": value, "SUM_T": value, "M0": block, "K0": k0}
+    options |= {"N0": block if block in VECTOR_WIDTHS else 4, "ACROSS": source.x_step}
+    options |= source.options("LHS") | target.options("RHS")
+    return Source.of("reshape", ("common", "operand", "reshape"), options)
+
+
+def reshape_stage(
+    profile: Profile, source: Access, target: Access, extent: int, k: int, outer: int, inner: int
+) -> Stage:
+    """Packs `outer` x `inner` plain [extent, k] matrices into `target`'s layout."""
+    layout = target.blocked
+    assert layout
+    block, k0 = layout.block, layout.k0
+    storage, value = _BITS[source.dtype.itemsize]
+    across = is_across(source, 1, extent)
+    read, written = block if across else k0, block if layout.transpose else k0
+    if profile.is_cpu:
+        read = written = 1
+        # Long runs along the source's memory, and enough of the other side to fill cache lines.
+        rows, columns = (512, 32) if across else (32, 512)
+        geometry = Geometry(round_up(rows, block), round_up(columns, k0), 0, (1, 1))
+    else:
+        geometry = Geometry(block, k0, 0, (16, 8))
+    formats = format_of(source, storage, across, read), format_of(target, storage, False, written)
+    product = Product(extent, 0, k, outer, inner, source, target, target)
+    return Stage(
+        _source(value, block, k0, *formats),
+        encode(product, geometry[:3], Split(1, k, 0)),
+        (source.slot, target.slot),
+        Window.covering(k, round_up(extent, block * layout.group), outer * inner, k0, block),
+        geometry._replace(rows_first=across),
+        block * k0,
+    )

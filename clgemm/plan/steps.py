@@ -1,0 +1,112 @@
+"""From products to the launches that compute them, and the scratch they need."""
+
+from typing import NamedTuple
+
+from clgemm import choice
+from clgemm.checks import ceil_div, round_up
+from clgemm.config import GemmConfig, Problem, RhsInfo
+from clgemm.dtypes import FLOAT32, INT32
+from clgemm.errors import refuse
+from clgemm.kernels.bodies import BODIES
+from clgemm.kernels.epilogue import reduce_stage, reduce_width
+from clgemm.kernels.formats import holds_words
+from clgemm.kernels.limits import config_faults
+from clgemm.kernels.multiply import multiply_stage
+from clgemm.kernels.product import ABSENT, Access, Product, Split
+from clgemm.kernels.reshape import reshape_stage
+from clgemm.layout import Blocked
+from clgemm.profiles import Profile
+from clgemm.runtime.images import Export, image_stride
+from clgemm.runtime.launch import IMAGE, PACKED_A, PACKED_B, PARTS, Launch
+from clgemm.views import require_allocatable
+
+
+class Plan(NamedTuple):
+    steps: list[Launch | Export]
+    needs: tuple[tuple[int, int], ...] = ()  # scratch: (slot, bytes)
+    problem: Problem | None = None  # None where there is nothing to multiply
+    config: GemmConfig | None = None
+
+
+class _Builder:
+    def __init__(self, profile: Profile) -> None:
+        self.profile = profile
+        self.steps: list[Launch | Export] = []
+        self.needs: dict[int, int] = {}
+
+    def reserve(self, name: str, access: Access, elements: int) -> None:
+        size = access.dtype.itemsize
+        require_allocatable(name, elements, size, self.profile.max_allocation)
+        self.needs[access.slot] = elements * size
+
+    def pack(self, product: Product, slot: int, layout: Blocked, image: bool = False) -> Access:
+        source, extent = (product.lhs, product.m) if slot == PACKED_A else (product.rhs, product.n)
+        # A matrix that the batch shares is packed once.
+        outer, inner = product.outer if source.outer else 1, product.inner if source.inner else 1
+        stride = image_stride(layout.stride, self.profile) if image else layout.stride
+        rows = layout.rows((extent, product.k))
+        size = rows * stride
+        levels = (outer > 1) * inner * size, (inner > 1) * size
+        target = Access(0, stride, 0, 0, 0, *levels, slot, source.dtype, layout)
+        self.reserve("a packed operand", target, outer * inner * size)
+        stage = reshape_stage(self.profile, source, target, extent, product.k, outer, inner)
+        self.steps += stage.launches(self.profile)
+        if not image:
+            return target
+        self.steps.append(Export(slot, target.dtype, 0, target.row, outer * inner * rows))
+        return target._replace(slot=IMAGE)
+
+    def multiply(self, product: Product, config: GemmConfig) -> None:
+        if config.swap_operands:
+            product = product.transposed()
+        m, n, k, outer, inner, lhs, rhs = product[:7]
+        integer, profile = product.is_integer, self.profile
+        if config.kernel == "reshaped" or (integer and not holds_words(lhs, k)):
+            product = product._replace(
+                lhs=self.pack(product, PACKED_A, config.lhs_info.layout(m, k))
+            )
+        if not rhs.blocked and (config.kernel != "native" or (integer and not holds_words(rhs, k))):
+            rhs = self.pack(product, PACKED_B, config.rhs_info.layout(n, k), config.export_to_image)
+            product = product._replace(rhs=rhs)
+        depth = k
+        if config.split_k > 1:
+            depth = round_up(ceil_div(k, config.split_k), BODIES[config.body].depth_step(config))
+        if depth >= k:
+            self.steps += multiply_stage(profile, product, config).launches(profile)
+            return
+        splits, row = ceil_div(k, depth), round_up(n, reduce_width(profile))
+        size, dtype = outer * inner * m * row, INT32 if integer else FLOAT32
+        parts = Access(0, row, 1, 0, 0, inner * m * row, m * row, PARTS, dtype)
+        self.reserve("split_k's partial sums", parts, splits * size)
+        partial = product._replace(
+            out=parts, addend=ABSENT, bias=ABSENT, activation="identity", requantize=False
+        )
+        for stage in (
+            multiply_stage(profile, partial, config, Split(splits, depth, size)),
+            reduce_stage(profile, product, parts._replace(column=size), splits),
+        ):
+            self.steps += stage.launches(profile)
+
+
+def plan_products(
+    profile: Profile,
+    products: list[Product],
+    packed: RhsInfo | None = None,
+    config: GemmConfig | None = None,
+) -> Plan:
+    """One config runs all the products, which may differ only in their offsets."""
+    if not products:
+        return Plan([])
+    problem = products[0].problem(packed)
+    if config is not None:
+        refuse(config_faults(profile, problem, config))
+    if not problem.k:
+        stages = (reduce_stage(profile, product, ABSENT, 0) for product in products)
+        return Plan([launch for stage in stages for launch in stage.launches(profile)])
+    for observer in choice.observers:
+        observer(problem)
+    config = config or choice.choose(profile, problem).config
+    builder = _Builder(profile)
+    for product in products:
+        builder.multiply(product, config)
+    return Plan(builder.steps, tuple(builder.needs.items()), problem, config)
