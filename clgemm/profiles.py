@@ -5,6 +5,9 @@ from typing import Any
 
 import pyopencl as cl
 
+from clgemm.errors import ValidationError
+from clgemm.hardware import identify_cpu, identify_gpu, identify_nvidia
+
 
 @dataclass(frozen=True, eq=False)
 class Profile:
@@ -40,12 +43,75 @@ ANY_DEVICE = Profile(
 )
 
 
+# Panfrost and V3D reset a job after 500 ms. These are multiply-adds for each compute unit: about
+# 250 ms on the family's slowest member, if a kernel reached only a tenth of its peak.
+_UNIT_WORK = {
+    "midgard": 2**26,
+    "bifrost": 2**27,
+    "valhall": 2**29,
+    "adreno6": 2**30,
+    "adreno7": 2**31,
+    "adreno8": 2**31,
+    "powervr": 2**28,
+    "videocore": 2**27,
+    "unknown": 2**27,
+}
+
+
+def _gpu_fields(name: str, version: str, compute_units: int) -> dict[str, Any]:
+    family, model = identify_gpu(name, version)
+    # Older Mesa reports a placeholder of 9999 units.
+    units = compute_units if compute_units < 1000 else 1
+    work = _UNIT_WORK[family] * units
+    return {"family": family, "model": model, "compute_units": units, "launch_work": work}
+
+
+def _described(name: str, units: int, group: int, **fields: Any) -> Profile:
+    fields |= _gpu_fields(name, "", units)
+    sides = (group, group, group)
+    return Profile(name, max_group=group, max_group_sides=sides, unified_memory=True, **fields)
+
+
+_PHONE: dict[str, Any] = {"fp16": True, "local_bytes": 32 * 1024, "max_allocation": 2**30}
+_MALI = _PHONE | {"max_image": (65536, 65536), "image_pitch": 64}
+_ADRENO = _PHONE | {"max_image": (16384, 16384), "image_pitch": 64}
+
+# Typical members of each family, to plan for a GPU that is not there. A real device is always asked.
+NAMED_PROFILES = {
+    profile.model: profile
+    for profile in (
+        _described("Mali-T860", 4, 256, **_MALI),
+        _described("Mali-G52", 2, 384, dot="arm", **_MALI),
+        _described("Mali-G76", 10, 384, dot="arm", **_MALI),
+        _described("Mali-G57", 3, 512, dot="arm", **_MALI),
+        _described("Mali-G610", 4, 1024, dot="khr", **_MALI),
+        _described("Mali-G720", 12, 1024, dot="khr", **_MALI),
+        _described("Adreno 640", 2, 1024, **_ADRENO),
+        _described("Adreno 660", 3, 1024, **_ADRENO),
+        _described("Adreno 740", 6, 1024, dot="khr", **_ADRENO),
+        _described("Adreno 830", 12, 1024, dot="khr", **_ADRENO),
+        _described("PowerVR GE8320", 1, 512, fp16=True, local_bytes=4096, max_allocation=2**28),
+        _described("VideoCore VI", 1, 256, max_allocation=2**29),
+        _described("VideoCore VII", 1, 256, max_allocation=2**29),
+        _described("unknown", 4, 64),
+    )
+}
+
+
+def named_profile(name: str) -> Profile:
+    """A GPU that need not be present, by its model or by a name that a driver gives it."""
+    family, model = identify_gpu(name)
+    if model in NAMED_PROFILES and (family != "unknown" or name.lower() == model):
+        return NAMED_PROFILES[model]
+    raise ValidationError(f"gpu={name!r} is not known; use one of {', '.join(NAMED_PROFILES)}")
+
+
 def _cpu_fields(device: cl.Device) -> dict[str, Any]:
     width = max(4, min(16, device.native_vector_width_float))
     # AVX-512 and 64-bit Arm have 32 vector registers; SSE and AVX2 have 16.
     on_x86 = any(maker in device.vendor for maker in ("Intel", "AMD"))
     return {
-        "family": "cpu",
+        **identify_cpu(device.name.strip(), 32 * width)._asdict(),
         "vector_width": width,
         "registers": 16 if on_x86 and width < 16 else 32,
     }
@@ -53,15 +119,16 @@ def _cpu_fields(device: cl.Device) -> dict[str, Any]:
 
 def read_profile(device: cl.Device) -> Profile:
     extensions = device.extensions.split()
-    fields: dict[str, Any] = {"model": device.name.strip()}
+    fields: dict[str, Any] = {"compute_units": device.max_compute_units}
     if device.type == cl.device_type.CPU:
         fields |= _cpu_fields(device)
     elif "cl_nv_device_attribute_query" in extensions:
         capability = device.compute_capability_major_nv * 10 + device.compute_capability_minor_nv
         dot = "ptx" if capability >= 61 else "none"
-        fields |= {"family": "desktop", "nvidia_capability": capability, "dot": dot}
+        fields |= identify_nvidia(device.name)._asdict()
+        fields |= {"nvidia_capability": capability, "dot": dot}
     else:
-        fields |= {"launch_work": 2**30}
+        fields |= _gpu_fields(device.name, device.version, device.max_compute_units)
     if "cl_khr_integer_dot_product" in extensions:
         fields.setdefault("dot", "khr")
     elif "cl_arm_integer_dot_product_int8" in extensions:
@@ -73,7 +140,6 @@ def read_profile(device: cl.Device) -> Profile:
     return Profile(
         name=device.name.strip(),
         driver=f"{device.platform.name} {device.driver_version}",
-        compute_units=device.max_compute_units,
         max_group=device.max_work_group_size,
         max_group_sides=tuple(device.max_work_item_sizes[:3]),
         local_bytes=device.local_mem_size,
