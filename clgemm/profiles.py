@@ -76,7 +76,7 @@ _PHONE: dict[str, Any] = {"fp16": True, "local_bytes": 32 * 1024, "max_allocatio
 _MALI = _PHONE | {"max_image": (65536, 65536), "image_pitch": 64}
 _ADRENO = _PHONE | {"max_image": (16384, 16384), "image_pitch": 64}
 
-# Typical members of each family, to plan for a GPU that is not there. A real device is always asked.
+# Typical members of each family, to plan for a GPU that is not there. A real device is asked.
 NAMED_PROFILES = {
     profile.model: profile
     for profile in (
