@@ -2,6 +2,7 @@
 
 from clgemm import layout
 from clgemm.activation import Activation
+from clgemm.api.convolution import PackedFilter, conv2d, pack_conv2d
 from clgemm.api.encoders import MatrixMultiplication, MatrixVectorMultiplication
 from clgemm.api.gemm import gemm
 from clgemm.api.matmul_kernels import (
@@ -31,6 +32,7 @@ __all__ = [
     "MatrixMultiplication",
     "MatrixVectorMultiplication",
     "NativeMatmulKernel",
+    "PackedFilter",
     "PackedMatrix",
     "ReshapeLhsKernel",
     "ReshapeRhsKernel",
@@ -42,10 +44,12 @@ __all__ = [
     "Vector",
     "VectorDescriptor",
     "Window",
+    "conv2d",
     "default_queue",
     "gemm",
     "layout",
     "pack",
+    "pack_conv2d",
 ]
 
 pin_pocl_threads()

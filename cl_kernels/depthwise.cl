@@ -1,0 +1,77 @@
+// Depthwise convolution of NHWC images, straight from the input: zero padding is never stored.
+// With FILTERED=0 there is no filter, and it copies its input into a padded, dense tensor.
+//
+// Columns are output channels, rows the pixels of one output row, and the batch levels the image
+// and the output row. p.lhs.plane and p.rhs.plane step down one row of the input and of the filter.
+// A work-item covers p.item_rows x p.item_columns in tiles of M0 pixels by N0 channels.
+//
+// Options: LHS_TYPE, RHS_TYPE, LHS_ALIGNED, RHS_ALIGNED. TAPS neighbouring taps share their loads
+// among pixels STEP apart; with TAPS=1 and STEP=1, stride and dilation are free. MULTIPLIER outputs
+// come from each input channel, and CONTIGUOUS says that N0 of them can be read as one vector.
+
+typedef struct { int size, taps, stride, dilation, before; } axis_t;
+
+typedef struct {
+    int first_column, end_column, first_row, end_row, first_slice, end_slice;  // the window
+    axis_t y, x;
+    problem_t p;
+} images_t;
+
+#define SPAN ((M0 - 1) * STEP + TAPS)
+
+INLINE float_vec load_channels(source_t data, int type, bool aligned, int step, int start, int n, int multiplier)
+{
+    if (CONTIGUOUS) return load_vec(AT(data, type, start), type, aligned);
+    float lanes[N0];
+    UNROLL for (int i = 0; i < N0; ++i)
+        lanes[i] = load(AT(data, type, min(start + i, n - 1) / multiplier * step), type, false);
+    return vload_vec(0, lanes);
+}
+
+// `at_edge` is a constant at each call, so that tiles inside the image test nothing.
+INLINE void add_taps(float_vec *sums, images_t g, source_t line, source_t filter, int x, int start, bool at_edge)
+{
+    const problem_t p = g.p;
+    float_vec weights[TAPS];
+    UNROLL for (int tap = 0; tap < TAPS; ++tap)
+        weights[tap] = FILTERED ? load_channels(AT(filter, RHS_TYPE, tap * p.rhs.row), RHS_TYPE, RHS_ALIGNED, 1, start, p.n, 1) : 1.0f;
+    UNROLL for (int j = 0; j < SPAN; ++j, x += TAPS > 1 ? 1 : g.x.stride) {
+        float_vec pixel = 0;
+        if (!at_edge || (uint)x < g.x.size)
+            pixel = load_channels(AT(line, LHS_TYPE, x * p.lhs.row), LHS_TYPE, LHS_ALIGNED, p.lhs.column, start, p.n, MULTIPLIER);
+        UNROLL for (int i = 0; i < M0; ++i) if (j >= i * STEP && j < i * STEP + TAPS)
+            sums[i] = FILTERED ? pixel * weights[j - i * STEP] + sums[i] : pixel;
+    }
+}
+
+__kernel void depthwise(images_t g, source_t restrict lhs, source_t restrict rhs, source_t addend, source_t bias,
+                        source_t scales, target_t out)
+{
+    const problem_t p = g.p;
+    const int first_column = g.first_column + get_global_id(0) * p.item_columns;
+    const int first_row = g.first_row + get_global_id(1) * p.item_rows, slice = g.first_slice + get_global_id(2);
+    if (slice >= g.end_slice) return;
+    const int end_column = min(first_column + p.item_columns, min(g.end_column, p.n));
+    const int end_row = min(first_row + p.item_rows, min(g.end_row, p.m));
+    const job_t job = OPEN_JOB(slice);
+    const int top = (int)((uint)slice % p.inner_batch) * g.y.stride - g.y.before;
+
+    for (int row = first_row; row < end_row; row += M0) for (int column = first_column; column < end_column; column += N0) {
+        // The last vector slides back until it fits, as in operand.cl.
+        const int start = CONTIGUOUS ? min(column, p.n - N0) : column;
+        float_vec sums[M0];
+        UNROLL for (int i = 0; i < M0; ++i) sums[i] = 0;
+        for (int down = 0; down < g.y.taps; ++down) for (int across = 0; across < (TAPS > 1 ? 1 : g.x.taps); ++across) {
+            const int y = top + down * g.y.dilation, x = row * g.x.stride + across * g.x.dilation - g.x.before;
+            source_t filter = AT(rhs, RHS_TYPE, job.rhs + down * p.rhs.plane + across * p.rhs.row);
+            const bool on_image = (uint)y < g.y.size;
+            source_t line = AT(lhs, LHS_TYPE, job.lhs + (on_image ? y : 0) * p.lhs.plane);
+            if (ON_CPU && on_image && x >= 0 && x + (M0 - 1) * g.x.stride + TAPS <= g.x.size)
+                add_taps(sums, g, line, filter, x, start, false);
+            else add_taps(sums, g, line, filter, on_image ? x : g.x.size, start, true);
+        }
+        // One work-item of a CPU has all the channels, so it may write some twice.
+        const lanes_t lanes = lanes_from(p, start, ON_CPU && !HAS_ADDEND ? start : column);
+        UNROLL for (int i = 0; i < M0; ++i) if (row + i < end_row) finish(p, job, sums[i], row + i, lanes);
+    }
+}

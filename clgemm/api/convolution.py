@@ -1,0 +1,180 @@
+"""`conv2d` on NHWC images, and `pack_conv2d` for its weights."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from clgemm import dtypes
+from clgemm.activation import Activation, resolve
+from clgemm.api.call import Call, Ready
+from clgemm.api.operands import Operand, new_array, on_device
+from clgemm.api.packed import PackedMatrix, pack
+from clgemm.checks import MAX_SIZE, is_integer, range_faults, record_faults
+from clgemm.choice import choose_packing
+from clgemm.config import GemmConfig, rhs_fields
+from clgemm.errors import ValidationError, refuse
+from clgemm.plan.convolution import (
+    Convolution,
+    Pair,
+    check_filter,
+    is_depthwise,
+    plan_convolution,
+    plan_copy,
+)
+from clgemm.runtime.launch import PLAIN_SCALARS, pack_scalars
+from clgemm.views import View
+
+INPUTS = ("x", "w", "residual", "bias")
+MAX_STEP = 2**20  # Keeps the coordinates of a tile that hangs over the edge within 32 bits.
+
+
+class PackedFilter:
+    """A snapshot of HWIO weights in the layout their device reads fastest.
+
+    Make one with `pack_conv2d`, and pass it as `w`.
+    """
+
+    def __init__(self, weights: Any, shape: tuple[int, ...], groups: int) -> None:
+        """`weights` is a PackedMatrix for each group, or the dense array of a depthwise filter."""
+        self.weights, self.shape, self.groups = weights, shape, groups
+        self.dtype: dtypes.DType = weights.dtype
+        self.nbytes: int = weights.nbytes
+
+    def to_numpy(self) -> NDArray[Any]:
+        """The weights that were packed."""
+        if isinstance(self.weights, PackedMatrix):
+            return self.weights.to_numpy().swapaxes(0, 1).reshape(self.shape)
+        array: NDArray[Any] = self.weights.get()
+        return array
+
+    def __repr__(self) -> str:
+        return f"PackedFilter(shape={self.shape}, {self.dtype}, groups={self.groups})"
+
+
+def _pair(value: Any, low: int, high: int) -> Pair | None:
+    if type(value) is int:
+        return (value, value) if low <= value <= high else None
+    pair = value if isinstance(value, tuple | list) else (value, value)
+    if len(pair) == 2 and all(is_integer(size) and low <= size <= high for size in pair):
+        return int(pair[0]), int(pair[1])
+    return None
+
+
+def _steps(name: str, value: Any) -> Pair:
+    if pair := _pair(value, 1, MAX_STEP):
+        return pair
+    raise ValidationError(
+        f"{name}={value!r:.80} is not supported; use an integer from 1 to {MAX_STEP}, "
+        "or a pair for height and width"
+    )
+
+
+def _padding(value: Any) -> tuple[Pair, Pair]:
+    sides = value if isinstance(value, tuple | list) else (value, value)
+    if len(sides) == 2:
+        down, across = _pair(sides[0], 0, MAX_SIZE), _pair(sides[1], 0, MAX_SIZE)
+        if down and across:
+            return down, across
+    raise ValidationError(
+        f"padding={value!r:.80} is not supported; use an integer from 0 to {MAX_SIZE}, "
+        "(vertical, horizontal) or ((top, bottom), (left, right))"
+    )
+
+
+def _groups(value: Any) -> int:
+    if not (type(value) is int and 1 <= value <= MAX_SIZE):
+        refuse(range_faults("groups", value, 1))
+    return int(value)
+
+
+def _require_plain(name: str, value: Any) -> None:
+    if value is None or isinstance(value, PackedMatrix | PackedFilter):
+        raise ValidationError(f"{name}={value!r} is not supported; use a plain array")
+
+
+def conv2d(
+    x: Any,
+    w: Any,
+    bias: Any = None,
+    *,
+    stride: int | Sequence[int] = 1,
+    padding: int | Sequence[int | Sequence[int]] = 0,
+    dilation: int | Sequence[int] = 1,
+    groups: int | None = None,
+    residual: Any = None,
+    activation: Activation | str | None = None,
+    out: Any = None,
+    mixed_precision: bool = True,
+    config: GemmConfig | None = None,
+    queue: cl.CommandQueue | None = None,
+    wait_for: Sequence[cl.Event] | None = None,
+) -> Any:
+    """Compute `activation(convolution(x, w) + bias + residual)` for NHWC `x` and HWIO `w`.
+
+    As in PyTorch and ONNX, the filter is not flipped and padding is zero. `groups` defaults to 1,
+    or to what `w` was packed with. The result lives where `x` lives, as `gemm`'s does.
+    """
+    packed = w if isinstance(w, PackedFilter) else None
+    _require_plain("x", x)
+    if not packed:
+        _require_plain("w", w)
+    for name, value in ("bias", bias), ("residual", residual):
+        if value is not None:
+            _require_plain(name, value)
+    groups = _groups((packed.groups if packed else 1) if groups is None else groups)
+    if packed and groups != packed.groups:
+        raise ValidationError(
+            f"groups={groups} conflicts with w, packed with groups={packed.groups}"
+        )
+    if mixed_precision is not True and mixed_precision is not False:
+        raise ValidationError(f"mixed_precision={mixed_precision!r}; use True or False")
+    if config is not None:
+        refuse(record_faults("config", config, GemmConfig))
+    name, upper, lower = resolve(activation)
+    call = Call(INPUTS, (x, packed.weights if packed else w, residual, bias), out, queue)
+    engine, views = call.engine, call.views
+    job = Convolution._make(
+        (
+            *views,
+            packed.shape if packed else views[1].shape,
+            _steps("stride", stride),
+            _padding(padding),
+            _steps("dilation", dilation),
+            groups,
+            name,
+            mixed_precision,
+            config,
+        )
+    )
+    ready = engine.remember(job, lambda: Ready.of(engine, *plan_convolution(engine.profile, job)))
+    return call.run(ready, pack_scalars(1, 1, upper, lower), wait_for, "residual")
+
+
+def pack_conv2d(w: Any, groups: int = 1, queue: cl.CommandQueue | None = None) -> PackedFilter:
+    """Lay out HWIO weights for `conv2d`. Later changes to `w` do not reach the result."""
+    _require_plain("w", w)
+    groups, call = _groups(groups), Call(("w",), (w,), None, queue)
+    source, profile = call.views[0], call.engine.profile
+    check_filter(source.shape, groups)
+    dtype = dtypes.require("w", source.dtype, dtypes.FLOATS)
+    ready = Ready.of(call.engine, *plan_copy(profile, "w", source))
+    snapshot = new_array(call.queue, call.context, ready.result)
+    call.target = on_device(snapshot)
+    call.run(ready, PLAIN_SCALARS, None)
+    if is_depthwise(source.shape, groups):
+        return PackedFilter(snapshot, source.shape, groups)
+
+    (*patch, outputs), size = source.shape, dtype.itemsize
+    n, k = outputs // groups, prod(patch)
+    info = choose_packing(profile, outputs or 1, k or 1, dtypes.NAMES[dtype])
+    if patch[2] % info.k0 and patch[:2] != [1, 1]:
+        # Runs of a patch would end inside a block, which only evenly spaced depths allow.
+        info = replace(info, transpose=False, interleave=True, export_to_image=False)
+    view = View((groups, k, n), (n * size, outputs * size, size), 0, dtype)
+    matrices = Operand(view, snapshot.base_data, snapshot.events, call.context)
+    config = GemmConfig("reshaped_rhs", **rhs_fields(info))
+    return PackedFilter(pack(matrices, config=config, queue=call.queue), source.shape, groups)

@@ -1,0 +1,277 @@
+"""From the views of a convolution to its launches, checked in the caller's terms."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from clgemm import dtypes
+from clgemm.checks import MAX_SIZE, ceil_div
+from clgemm.config import GemmConfig
+from clgemm.errors import ValidationError
+from clgemm.kernels.depthwise import Axis, Tensor, depthwise_stage
+from clgemm.kernels.product import ABSENT, Access, Patches, Product
+from clgemm.plan.batches import merge_levels
+from clgemm.plan.operands import matrix_strides
+from clgemm.plan.steps import Plan, plan_products
+from clgemm.profiles import Profile
+from clgemm.runtime.images import Export
+from clgemm.runtime.launch import BIAS, OUT, PACKED_A, SCALES, A, B, C, Launch
+from clgemm.views import (
+    View,
+    dense,
+    dense_strides,
+    element_strides,
+    require_allocatable,
+    require_distinct_elements,
+)
+
+Pair = tuple[int, int]
+
+# Slots that no product of patches uses: patches are never packed, and floats have no scales.
+PADDED_X, DENSE_W = PACKED_A, SCALES
+# The padded copy is made in strips of about this many bytes.
+STRIP_BYTES = 2**24
+
+
+class Convolution(NamedTuple):
+    """All that a plan depends on, and so the key it is cached under."""
+
+    x: View
+    w: View  # of the stored matrices, if it is packed
+    residual: View | None
+    bias: View | None
+    out: View | None
+    filter_shape: tuple[int, ...]
+    stride: Pair
+    padding: tuple[Pair, Pair]
+    dilation: Pair
+    groups: int
+    activation: str
+    mixed_precision: bool
+    config: GemmConfig | None
+
+
+def check_filter(shape: tuple[int, ...], groups: int) -> None:
+    if len(shape) != 4 or 0 in shape[:2]:
+        raise ValidationError(
+            f"w has shape {shape}; use [height, width, channels / groups, outputs], at least 1x1"
+        )
+    if shape[3] % groups:
+        raise ValidationError(f"groups={groups} must divide the {shape[3]} outputs of w, {shape}")
+
+
+def is_depthwise(filter_shape: tuple[int, ...], groups: int) -> bool:
+    return groups > 1 and filter_shape[2] == 1
+
+
+def _axis(job: Convolution, side: int) -> tuple[Axis, int]:
+    """One side's geometry, and its number of outputs."""
+    size, taps, (before, after) = job.x.shape[1 + side], job.filter_shape[side], job.padding[side]
+    axis = Axis(size, taps, job.stride[side], job.dilation[side] if taps > 1 else 1, before)
+    padded, name = before + size + after, ("height", "width")[side]
+    if not axis.reach(1) <= padded <= MAX_SIZE:
+        raise ValidationError(
+            f"x has {name} {size}, or {padded} with padding={(before, after)}; w of {name} {taps} "
+            f"with dilation={axis.dilation} needs from {axis.reach(1)} to {MAX_SIZE}"
+        )
+    outputs = (padded - axis.reach(1)) // axis.stride + 1
+    return axis._replace(stride=axis.stride if outputs > 1 else 1), outputs
+
+
+def _check_operands(job: Convolution) -> None:
+    x, w, residual, bias, out, shape = job[:6]
+    if len(x.shape) != 4:
+        raise ValidationError(f"x has shape {x.shape}; use [batch, height, width, channels]")
+    check_filter(shape, job.groups)
+    if x.shape[3] != shape[2] * job.groups:
+        raise ValidationError(
+            f"x has shape {x.shape} and w has {shape}; x's {x.shape[3]} channels must equal "
+            f"groups={job.groups} times w's {shape[2]} (x is NHWC and w is HWIO)"
+        )
+    dtype = dtypes.require("x", x.dtype, dtypes.FLOATS)
+    wide = dtype == dtypes.FLOAT32
+    dtypes.require(f"with x of type {dtype}, w", w.dtype, dtypes.FLOATS if wide else (dtype,))
+    if bias:
+        dtypes.require("bias", bias.dtype, (dtype,) if wide else (dtype, dtypes.FLOAT32))
+        if bias.shape != shape[3:]:
+            raise ValidationError(f"bias has shape {bias.shape}; use {shape[3:]}, as w has")
+    for name, view in ("residual", residual), ("out", out):
+        if view:
+            dtypes.require(name, view.dtype, (dtype,))
+
+
+def _result(job: Convolution, shape: tuple[int, ...]) -> View:
+    residual, out = job.residual, job.out
+    if residual and not (
+        len(residual.shape) <= 4
+        and all(own in (1, full) for own, full in zip(residual.shape[::-1], shape[::-1]))  # noqa: B905
+    ):
+        raise ValidationError(
+            f"residual has shape {residual.shape}; it must broadcast to the result's {shape}"
+        )
+    if not out:
+        return dense(shape, job.x.dtype)
+    if out.shape != shape:
+        raise ValidationError(f"out has shape {out.shape}; the result's is {shape}")
+    require_distinct_elements("out", out)
+    return out
+
+
+def _tensor(name: str, view: View, slot: int, shape: tuple[int, ...] | None = None) -> Tensor:
+    """With `shape`, the view is broadcast to it."""
+    strides = (0, 0, 0, 0, *element_strides(name, view))[-4:]
+    if view.shape[-1:] == (1,) and not shape:
+        strides = (*strides[:3], 1)
+    offset = view.offset // view.dtype.itemsize
+    return Tensor(shape or view.shape, strides, offset, slot, view.dtype)
+
+
+def _whole(tensor: Tensor) -> tuple[Axis, Axis]:
+    return Axis(tensor.shape[1]), Axis(tensor.shape[2])
+
+
+def plan_copy(profile: Profile, name: str, source: View) -> tuple[View, Plan]:
+    """Makes a dense snapshot of four dimensions, from slot A into slot OUT."""
+    target, tensor = dense(source.shape, source.dtype), _tensor(name, source, A)
+    if 0 in source.shape:
+        return target, Plan([])
+    stage = depthwise_stage(profile, _whole(tensor), tensor, _tensor(name, target, OUT))
+    return target, Plan([*stage.launches(profile)])
+
+
+class _Builder:
+    def __init__(self, profile: Profile, job: Convolution) -> None:
+        self.profile, self.job = profile, job
+        self.steps: list[Launch | Export] = []
+        self.needs: dict[int, int] = {}
+        self.bias = ABSENT
+        if job.bias:
+            bias = _tensor("bias", job.bias, BIAS)
+            self.bias = Access(bias.offset, 0, bias.strides[3], slot=BIAS, dtype=bias.dtype)
+
+    def reserve(self, slot: int, size: int) -> None:
+        self.needs[slot] = max(size, self.needs.get(slot, 0))
+
+    def copy(
+        self, name: str, source: Tensor, axes: tuple[Axis, Axis], shape: tuple[int, ...], slot: int
+    ) -> Tensor:
+        size = source.dtype.itemsize
+        require_allocatable(name, prod(shape), size, self.profile.max_allocation)
+        self.reserve(slot, prod(shape) * size)
+        target = Tensor(shape, dense_strides(shape, 1), 0, slot, source.dtype)
+        self.steps += depthwise_stage(self.profile, axes, source, target).launches(self.profile)
+        return target
+
+    def filter(self, usable_as_matrix: bool) -> Tensor:
+        """Plain weights where they lie if their strides serve, else a dense copy."""
+        w = _tensor("w", self.job.w, B)
+        merges = len(merge_levels(w.shape[:3], [w.strides[:3]])) <= 1
+        if 0 in w.shape or (merges if usable_as_matrix else w.strides[3] == 1):
+            return w
+        return self.copy("w", w, _whole(w), w.shape, DENSE_W)
+
+    def rhs(self) -> Access:
+        """The weights as one [K, N] matrix for each group."""
+        view, groups, (*patch, outputs) = self.job.w, self.job.groups, self.job.filter_shape
+        n, k = outputs // groups, prod(patch)
+        if view.packing:
+            inner = element_strides("w", view)[0] if groups > 1 else 0
+            layout = view.packing.info.layout(n, k)
+            return Access(0, view.packing.stride, 0, 0, 0, 0, inner, B, view.dtype, layout)
+        w = self.filter(usable_as_matrix=True)
+        _, (depth,) = (merge_levels(w.shape[:3], [w.strides[:3]]) or [(1, (0,))])[0]
+        sides, inner = matrix_strides(n, k, w.strides[3], depth), (groups > 1) * n * w.strides[3]
+        return Access(w.offset, *sides, 0, 0, 0, inner, w.slot, w.dtype)
+
+    def strips(self, axes: tuple[Axis, Axis], out: Tensor) -> Iterator[tuple[int, int, int, int]]:
+        """The first image and the count, then the same of output rows, for each padded copy."""
+        (images, height, width, _), (down, across), x = out.shape, axes, self.job.x
+        fit = STRIP_BYTES // (across.reach(width) * x.shape[3] * x.dtype.itemsize)
+        # Strips overlap by the filter's reach. Thinner ones would copy most rows several times.
+        rows = max((fit - down.reach(1)) // down.stride + 1, ceil_div(down.reach(1), down.stride))
+        rows = ceil_div(height, ceil_div(height, rows))
+        count = ceil_div(images, ceil_div(images, max(1, fit // down.reach(height))))
+        for image in range(0, images, count):
+            for row in range(0, height, rows):
+                yield image, count, row, rows
+
+    def multiply(
+        self, axes: tuple[Axis, Axis], x: Tensor, rhs: Access, out: Tensor, residual: Tensor | None
+    ) -> None:
+        """Every patch must lie inside `x`."""
+        job, (down, across) = self.job, axes
+        channels, n = job.filter_shape[2], job.filter_shape[3] // job.groups
+        image, line, pixel, channel = x.strides
+        run, taps, tap = channels, across.taps, (across.taps > 1) * across.dilation * pixel
+        if tap == run * channel:  # A whole row of the filter is contiguous.
+            run, taps, tap = run * taps, 1, 0
+        patches = Patches(run, taps, tap, (down.taps > 1) * down.dilation * line)
+
+        corners = x._replace(strides=(image, line * down.stride, pixel * across.stride, channel))
+        tensors = [corners, out, *([residual] if residual else [])]
+        levels = merge_levels(out.shape[:3], [tensor.strides[:3] for tensor in tensors])
+        levels = [(1, (0, 0, 0))] * (3 - len(levels)) + levels
+        (outer, outers), (planes, plane_steps), (rows, row_steps) = levels
+        accesses = [ABSENT] * 3
+        for i, (_, (*_, column), offset, slot, dtype) in enumerate(tensors):
+            even = planes == 1 or plane_steps[i] == rows * row_steps[i]
+            plane = (0, 0) if even else (rows, plane_steps[i])
+            inner = (job.groups > 1) * (n if i else channels) * column
+            accesses[i] = Access(
+                offset, row_steps[i], column, *plane, outers[i], inner, slot, dtype
+            )
+        lhs, result, addend = accesses
+        if down.taps == across.taps == planes == 1 and x.slot != PADDED_X:
+            patches = Patches()
+        product = Product(
+            *(planes * rows, n, prod(job.filter_shape[:3]), outer, job.groups, lhs, rhs, result),
+            addend,
+            self.bias._replace(inner=(job.groups > 1) * n * self.bias.column),
+            job.activation,
+            not job.mixed_precision and x.dtype == dtypes.FLOAT16,
+            patches,
+        )
+        packing = job.w.packing
+        plan = plan_products(self.profile, [product], packing and packing.info, job.config)
+        self.steps += plan.steps
+        for slot, size in plan.needs:
+            self.reserve(slot, size)
+
+    def convolve(self, axes: tuple[Axis, Axis], result: View) -> None:
+        job, profile, (down, across) = self.job, self.profile, axes
+        x, out = _tensor("x", job.x, A), _tensor("out", result, OUT)
+        residual = job.residual and _tensor("residual", job.residual, C, out.shape)
+        if 0 in out.shape:
+            return
+        if is_depthwise(job.filter_shape, job.groups):
+            operands = self.filter(usable_as_matrix=False), residual, self.bias, job.activation
+            self.steps += depthwise_stage(profile, axes, x, out, *operands).launches(profile)
+            return
+        rhs, (_, height, width, _) = self.rhs(), out.shape
+        inside = down.reach(height) <= down.size and across.reach(width) <= across.size
+        pointwise = down.taps == across.taps == 1
+        readable = (
+            inside and not (down.before or across.before) and (x.strides[3] == 1 or pointwise)
+        )
+        if readable or not x.shape[3]:
+            self.multiply(axes, x, rhs, out, residual)
+            return
+        for image, images, row, rows in self.strips(axes, out):
+            target = out.part(0, image, images).part(1, row, rows)
+            shape = target.shape[0], down.reach(target.shape[1]), across.reach(width), x.shape[3]
+            edges = (
+                Axis(down.size, before=down.before - row * down.stride),
+                Axis(across.size, before=across.before),
+            )
+            padded = self.copy("x, padded,", x.part(0, image, images), edges, shape, PADDED_X)
+            addend = residual and residual.part(0, image, images).part(1, row, rows)
+            self.multiply(axes, padded, rhs, target, addend)
+
+
+def plan_convolution(profile: Profile, job: Convolution) -> tuple[View, Plan]:
+    _check_operands(job)
+    (down, height), (across, width) = _axis(job, 0), _axis(job, 1)
+    result = _result(job, (job.x.shape[0], height, width, job.filter_shape[3]))
+    builder = _Builder(profile, job)
+    builder.convolve((down, across), result)
+    return result, Plan(builder.steps, tuple(builder.needs.items()))

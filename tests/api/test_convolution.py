@@ -1,0 +1,291 @@
+import dataclasses
+
+import numpy as np
+import onnx
+import onnxruntime
+import pyopencl as cl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import clgemm
+from clgemm.plan import convolution
+from clgemm.runtime.engine import engine_for, forget_plans
+from tests.support import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    Guarded,
+    assert_product,
+    random,
+    to_device,
+    to_host,
+)
+
+
+def assert_convolution(
+    result, x, w, bias=None, *, stride=1, padding=0, dilation=1, groups=1, residual=None, **rest
+):
+    """Holds `result` to the product of NumPy's im2col with the weights, group by group."""
+    (sy, sx), (dy, dx) = np.broadcast_to(stride, 2), np.broadcast_to(dilation, 2)
+    sides = [
+        np.broadcast_to(side, 2) for side in ([padding] * 2 if np.isscalar(padding) else padding)
+    ]
+    reach = (w.shape[0] - 1) * dy + 1, (w.shape[1] - 1) * dx + 1
+    padded = np.pad(x.astype(np.float64), [(0, 0), *sides, (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, (1, 2))
+    patches = windows[:, ::sy, ::sx, :, ::dy, ::dx].transpose(0, 1, 2, 4, 5, 3)
+    result, pixels = to_host(result), patches.shape[:3]
+    assert (result.shape, result.dtype) == ((*pixels, w.shape[3]), x.dtype)
+
+    def by_group(array, rows):
+        return array.reshape(rows, groups, array.shape[-1] // groups).swapaxes(0, 1)
+
+    m, k = np.prod(pixels), np.prod(w.shape[:3])
+    a = patches.reshape(m, *w.shape[:2], groups, w.shape[2]).transpose(3, 0, 1, 2, 4)
+    terms = np.zeros(result.shape)
+    for term in (bias, residual):
+        terms += 0 if term is None else term.astype(np.float64)
+    operands = a.reshape(groups, m, k), by_group(w, k), by_group(terms, m)
+    assert_product(by_group(result, m), *operands, **rest)
+
+
+@pytest.fixture(params=["own", "mobile"])
+def family(request, queue, monkeypatch):
+    """Plans for the device as it is, and as if it were a mobile GPU."""
+    engine = engine_for(queue.context, queue.device)
+    if request.param == "mobile":
+        profile = dataclasses.replace(engine.profile, family="unknown", launch_work=2**16)
+        monkeypatch.setattr(engine, "profile", profile)
+    forget_plans()
+    yield
+    forget_plans()
+
+
+ODD = {"stride": (2, 3), "padding": ((2, 0), (1, 4)), "dilation": (3, 2)}
+CASES = {
+    "3x3": ((2, 9, 11, 16), (3, 3, 16, 70), {"padding": 1}),
+    "first layer": ((1, 19, 17, 3), (7, 7, 3, 20), {"stride": 2, "padding": 3}),
+    "odd geometry": ((2, 12, 13, 17), (2, 3, 17, 21), ODD),
+    "no padding": ((2, 9, 8, 19), (3, 2, 19, 33), {}),
+    "groups": ((2, 7, 6, 18), (3, 3, 6, 51), {"padding": 1, "groups": 3}),
+    "1x1": ((2, 5, 7, 24), (1, 1, 24, 40), {}),
+    "1x1 with stride": ((3, 7, 6, 24), (1, 1, 24, 40), {"stride": 2}),
+    "1x1 with padding": ((1, 5, 4, 18), (1, 1, 18, 17), {"padding": (1, 2)}),
+    "one pixel out": ((1, 3, 3, 16), (3, 3, 16, 24), {}),
+    "depthwise": ((2, 9, 21, 40), (3, 3, 1, 40), {"padding": 1, "groups": 40}),
+    "depthwise 5x5": ((1, 11, 37, 19), (5, 5, 1, 19), {"stride": 2, "padding": 2, "groups": 19}),
+    "depthwise, odd": ((2, 12, 53, 3), (2, 3, 1, 3), {**ODD, "groups": 3}),
+    "multiplier": ((1, 6, 9, 7), (3, 3, 1, 21), {"padding": 1, "groups": 7}),
+}
+
+
+@pytest.mark.parametrize("packed", [False, True], ids=["plain", "packed"])
+@pytest.mark.parametrize("case", CASES)
+def test_views_give_numpys_result_and_touch_nothing_else(queue, rng, family, case, packed):
+    x_shape, w_shape, options = CASES[case]
+    x, w, bias = random(rng, x_shape), random(rng, w_shape), random(rng, w_shape[3:])
+    shape = onnx_convolution(x, w, **options).shape
+    residual, out = random(rng, shape), Guarded.empty(queue, shape, pad=3, margin=65)
+    weights = Guarded(queue, w).array
+    clgemm.conv2d(
+        Guarded(queue, x, pad=case == "no padding", margin=67).array,
+        clgemm.pack_conv2d(weights, options.get("groups", 1)) if packed else weights,
+        Guarded(queue, bias).array,
+        residual=Guarded(queue, residual, pad=1).array,
+        activation="relu",
+        out=out.array,
+        **options,
+    )
+    assert_convolution(out.get(), x, w, bias, residual=residual, activation="relu", **options)
+
+
+def onnx_convolution(x, w, stride=1, padding=0, dilation=1, groups=1):
+    sides = np.array(
+        [np.broadcast_to(s, 2) for s in ([padding] * 2 if np.isscalar(padding) else padding)]
+    )
+    node = onnx.helper.make_node(
+        "Conv",
+        ["x", "w"],
+        ["y"],
+        strides=np.broadcast_to(stride, 2).tolist(),
+        dilations=np.broadcast_to(dilation, 2).tolist(),
+        pads=sides.T.ravel().tolist(),
+        group=groups,
+    )
+    *inputs, y = (
+        onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in "xwy"
+    )
+    graph = onnx.helper.make_graph([node], "conv", inputs, [y])
+    model = onnx.helper.make_model_gen_version(
+        graph, opset_imports=[onnx.helper.make_opsetid("", 17)]
+    )
+    feed = {"x": x.transpose(0, 3, 1, 2).copy(), "w": w.transpose(3, 2, 0, 1).copy()}
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return session.run(None, feed)[0].transpose(0, 2, 3, 1)
+
+
+@pytest.mark.parametrize("case", ["odd geometry", "groups", "multiplier"])
+def test_arguments_mean_what_they_do_in_onnx(rng, case):
+    x_shape, w_shape, options = CASES[case]
+    x, w = random(rng, x_shape), random(rng, w_shape)
+    result = clgemm.conv2d(x, w, **options)
+    assert isinstance(result, np.ndarray)
+    np.testing.assert_allclose(result, onnx_convolution(x, w, **options), atol=1e-4)
+
+
+pairs = lambda low, high: st.tuples(st.integers(low, high), st.integers(low, high))  # noqa: E731
+
+
+@settings(max_examples=150)
+@given(
+    pairs(0, 6), pairs(1, 3), pairs(1, 3), pairs(1, 3), st.tuples(pairs(0, 4), pairs(0, 4)),
+    st.integers(1, 3), st.sampled_from([(1, 16, 16), (1, 19, 20), (2, 9, 17), (18, 1, 1)]),
+)  # fmt: skip
+def test_any_geometry(spare, taps, stride, dilation, padding, images, channels):
+    groups, inputs, outputs = channels
+    size = [max(0, (taps[i] - 1) * dilation[i] + 1 + spare[i] - sum(padding[i])) for i in range(2)]
+    rng = np.random.default_rng(0)
+    x, w = (
+        random(rng, (images, *size, groups * inputs)),
+        random(rng, (*taps, inputs, groups * outputs)),
+    )
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    assert_convolution(clgemm.conv2d(x, clgemm.pack_conv2d(w, groups), **options), x, w, **options)
+
+
+@pytest.mark.parametrize("groups", [1, 16])
+@pytest.mark.parametrize("types", [(FLOAT16,) * 2, (BFLOAT16,) * 2, (FLOAT32, FLOAT16)], ids=str)
+def test_types(rng, types, groups):
+    x, w = random(rng, (1, 6, 9, 16), types[0]), random(rng, (3, 3, 16 // groups, 16), types[1])
+    bias, packed = random(rng, 16), clgemm.pack_conv2d(w, groups)
+    assert (packed.shape, packed.dtype) == (w.shape, w.dtype)
+    assert_convolution(
+        clgemm.conv2d(x, packed, bias, padding=1), x, w, bias, padding=1, groups=groups
+    )
+
+
+@pytest.mark.parametrize(("taps", "groups"), [(3, 1), (1, 1), (3, 16)])
+def test_transposed_and_reversed_views_of_pytorchs_layouts(queue, rng, taps, groups):
+    nchw, oihw = random(rng, (2, 16, 7, 9)), random(rng, (16, 16 // groups, taps, taps))
+    x, w = nchw.transpose(0, 2, 3, 1)[:, ::-1], oihw.transpose(2, 3, 1, 0)
+    on_x, on_w = to_device(queue, nchw, oihw)
+    views = on_x.transpose((0, 2, 3, 1))[:, ::-1], on_w.transpose((2, 3, 1, 0))
+    assert_convolution(clgemm.conv2d(*views, groups=groups), x, w, groups=groups)
+
+
+@pytest.mark.parametrize("groups", [1, 20])
+def test_out_may_be_the_residual_but_not_x(queue, rng, groups):
+    x, w = random(rng, (1, 6, 9, 20)), random(rng, (3, 3, 20 // groups, 20))
+    bias, options = random(rng, 20), {"padding": 1, "groups": groups, "activation": "relu"}
+    on_x, out = to_device(queue, x, 2 * x)
+    assert clgemm.conv2d(on_x, w, bias, residual=out, out=out, **options) is out
+    assert_convolution(out, x, w, bias, residual=2 * x, **options)
+    with pytest.raises(clgemm.ValidationError, match="out overlaps x"):
+        clgemm.conv2d(on_x, w, out=on_x, **options)
+
+
+@pytest.mark.parametrize("groups", [1, 16])
+def test_a_nan_reaches_exactly_the_outputs_that_see_it(rng, groups):
+    x, w = random(rng, (1, 6, 9, 16)), random(rng, (3, 3, 16 // groups, 16))
+    x[0, 0, 8, 3] = np.nan
+    result = clgemm.conv2d(x, w, padding=1, groups=groups)
+    assert np.isnan(result).sum() == 4 * 16 // groups
+    assert_convolution(result, x, w, padding=1, groups=groups)
+
+
+@pytest.mark.parametrize("shape", [(0, 4, 4, 16, 16), (1, 4, 4, 0, 16), (1, 4, 4, 16, 0)])
+@pytest.mark.parametrize("prepare", [np.asarray, clgemm.pack_conv2d])
+def test_sizes_of_zero(rng, shape, prepare):
+    x, w, bias = random(rng, shape[:4]), random(rng, (3, 3, *shape[3:])), random(rng, shape[4])
+    result = clgemm.conv2d(x, prepare(w), bias, padding=1)
+    np.testing.assert_array_equal(
+        result, np.broadcast_to(bias, (*shape[:3], shape[4])), strict=True
+    )
+
+
+@pytest.mark.parametrize("strip", [2**12, 2**15])
+def test_scratch_is_one_strip(queue, rng, monkeypatch, strip):
+    monkeypatch.setattr(convolution, "STRIP_BYTES", strip)
+    forget_plans()
+    x, w, bias = random(rng, (5, 21, 6, 16)), random(rng, (3, 3, 16, 16)), random(rng, 16)
+    options = {"stride": (2, 1), "padding": 1, "activation": "relu"}
+    options["residual"] = random(rng, (5, 11, 1, 16))
+    assert_convolution(clgemm.conv2d(x, w, bias, **options), x, w, bias, **options)
+    (plan,) = engine_for(queue.context, queue.device).plans.values()
+    assert 0 < dict(plan.needs)[convolution.PADDED_X] <= strip < x.nbytes
+
+
+@pytest.mark.parametrize("groups", [1, 2, 16])
+def test_packing_takes_a_snapshot(queue, rng, groups):
+    w = random(rng, (3, 2, 16 // groups, 32))
+    source = to_device(queue, w)
+    packed = clgemm.pack_conv2d(source, groups)
+    source.fill(0)
+    np.testing.assert_array_equal(packed.to_numpy(), w, strict=True)
+
+
+def test_waits_for_events_without_blocking(queue, rng):
+    x, w = random(rng, (1, 6, 9, 16)), random(rng, (3, 3, 16, 16))
+    on_x, staged = to_device(queue, np.zeros_like(x), x)
+    packed, gate = clgemm.pack_conv2d(w), cl.UserEvent(queue.context)
+    other = cl.CommandQueue(queue.context)
+    written = cl.enqueue_copy(other, on_x.data, staged.data, wait_for=[gate])
+    try:
+        result = clgemm.conv2d(on_x, packed, padding=1, wait_for=[written])
+    finally:
+        gate.set_status(cl.command_execution_status.COMPLETE)
+    assert_convolution(result, x, w, padding=1)
+
+
+def zeros(*shape, dtype=np.float32):
+    return np.zeros(shape, dtype)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"x": zeros(5, 5, 4)}, r"x has shape \(5, 5, 4\)"),
+        ({"x": None}, "x=None"),
+        ({"x": zeros(1, 5, 5, 3)}, "3 channels must equal groups=1 times w's 4"),
+        ({"x": zeros(1, 5, 5, 4, dtype=np.float64)}, "x has type float64"),
+        ({"x": zeros(1, 5, 5, 4, dtype=np.int8)}, "x has type int8"),
+        ({"x": zeros(1, 5, 5, 4, dtype=np.float16)}, "w has type float32"),
+        ({"x": zeros(1, 2, 5, 4)}, "x has height 2.*w of height 3"),
+        ({"w": zeros(3, 4, 6)}, r"w has shape \(3, 4, 6\)"),
+        ({"w": zeros(0, 3, 4, 6)}, "at least 1x1"),
+        ({"dilation": (1, 3)}, "x has width 5.*dilation=3 needs from 7"),
+        ({"dilation": 0}, "dilation=0"),
+        ({"stride": 1.0}, "stride=1.0"),
+        ({"stride": (1, 2, 1)}, r"stride=\(1, 2, 1\)"),
+        ({"stride": True}, "stride=True"),
+        ({"padding": -1}, "padding=-1"),
+        ({"padding": "same"}, "padding='same'"),
+        ({"padding": (1, 1, 1, 1)}, r"\(top, bottom\)"),
+        ({"padding": 2**30}, "with padding="),
+        ({"padding": 2**20}, "the limit is"),
+        ({"groups": 0}, "groups=0"),
+        ({"groups": 4}, "groups=4 must divide the 6 outputs"),
+        ({"bias": zeros(4)}, r"bias has shape \(4,\)"),
+        ({"residual": zeros(1, 5, 5, 6)}, "residual has shape"),
+        ({"residual": zeros(6, dtype=np.float16)}, "residual has type float16"),
+        ({"out": zeros(1, 5, 5, 6)}, "out has shape"),
+        ({"activation": "mish"}, "activation='mish'"),
+        ({"config": clgemm.GemmConfig("reshaped")}, "would copy every patch"),
+    ],
+)
+def test_refusals_name_the_argument(change, message):
+    with pytest.raises(clgemm.ValidationError, match=message):
+        clgemm.conv2d(**{"x": zeros(1, 5, 5, 4), "w": zeros(3, 3, 4, 6), **change})
+
+
+def test_packed_weights_serve_only_their_own_call():
+    x, packed = zeros(1, 5, 5, 32), clgemm.pack_conv2d(zeros(3, 3, 16, 32), groups=2)
+    with pytest.raises(clgemm.ValidationError, match="groups=1 conflicts"):
+        clgemm.conv2d(x, packed, groups=1)
+    with pytest.raises(clgemm.ValidationError, match="PackedFilter"):
+        clgemm.gemm(x, packed)
+    with pytest.raises(clgemm.ValidationError, match="w=PackedMatrix"):
+        clgemm.conv2d(x, packed.weights)
+    with pytest.raises(clgemm.ValidationError, match="groups=5 must divide"):
+        clgemm.pack_conv2d(zeros(3, 3, 16, 32), groups=5)
