@@ -18,6 +18,8 @@ from clgemm.descriptors import Matrix, MatrixDescriptor, Vector, VectorDescripto
 from clgemm.errors import DeviceError, Error, Status, ValidationError
 from clgemm.kernels.window import Window
 from clgemm.runtime.devices import default_queue, pin_pocl_threads
+from clgemm.shapes import Shape
+from clgemm.tuner import record_shapes, tune
 
 __all__ = [
     "Activation",
@@ -39,6 +41,7 @@ __all__ = [
     "ReshapedMatmulKernel",
     "ReshapedRhsMatmulKernel",
     "RhsInfo",
+    "Shape",
     "Status",
     "ValidationError",
     "Vector",
@@ -50,6 +53,8 @@ __all__ = [
     "layout",
     "pack",
     "pack_conv2d",
+    "record_shapes",
+    "tune",
 ]
 
 pin_pocl_threads()

@@ -12,6 +12,7 @@ from typing import Any
 
 from clgemm import dtypes
 from clgemm.checks import MAX_INDEX, MAX_SIZE, choice_faults, flag_faults, range_faults
+from clgemm.config import Problem, RhsInfo
 from clgemm.errors import ValidationError, refuse
 
 MAX_FILE_BYTES = 2**22
@@ -46,6 +47,17 @@ class Shape:
     b_order: str = "row"  # "column" is the transposed view of an [n, k] array
     out_order: str = "row"
     half_math: bool = False
+
+    @classmethod
+    def of(cls, problem: Problem, name: str = "") -> "Shape":
+        stored = {key: getattr(problem, key) for key in _FIELDS[5:]}
+        return cls(*problem[:4], name, **stored | {"packed": bool(problem.packed)}).checked()
+
+    def problem(self, layout: RhsInfo | None = None) -> Problem:
+        """The reverse of `of`. `layout` is B's, if it is packed."""
+        types = self.dtype, self.b_dtype or self.dtype
+        orders = self.a_order, self.b_order, self.out_order
+        return Problem(*self.sizes, *types, *orders, layout, self.half_math)
 
     def __str__(self) -> str:
         return "x".join(map(str, self.sizes if self.batch > 1 else self.sizes[:3]))

@@ -73,7 +73,7 @@ def layout_for(profile: Profile, shape: tuple[int, ...], dtype: str, config: Any
     """The layout that `config` asks for, or else the device's choice."""
     *batch, k, n = shape
     if config is None:
-        return choose_packing(profile, n * prod(batch) or 1, k or 1, dtype)
+        return choose_packing(profile, n or 1, k or 1, dtype, prod(batch) or 1)
     refuse(record_faults("config", config, GemmConfig))
     info: RhsInfo = config.rhs_info
     refuse(packing_faults(profile, info, dtype, n, k, prod(batch)))

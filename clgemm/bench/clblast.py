@@ -18,6 +18,8 @@ from clgemm.errors import DeviceError, ValidationError
 # The values of clblast_c.h's enumerations.
 _ROW_MAJOR, _PLAIN, _TRANSPOSED, _CROSS_CORRELATION = map(ctypes.c_int, (101, 111, 112, 151))
 
+MISSING = "CLBlast's library is not installed; on Debian it is libclblast1"
+
 Call = Callable[[], None]
 Parameters = dict[str, dict[str, int]]  # by kernel
 
@@ -35,7 +37,7 @@ def is_installed() -> bool:
 
 
 @cache
-def _cpu_sets(for_gemv: bool) -> dict[str, Parameters]:
+def cpu_sets(for_gemv: bool) -> dict[str, Parameters]:
     """The distinct parameter sets for Gemv's kernels, or for Gemm's."""
     text = (resources.files("clgemm.bench") / "clblast_cpu.json").read_text(encoding="utf-8")
     sets: dict[str, Parameters] = {}
@@ -73,7 +75,7 @@ class CLBlast:
     def __init__(self, queue: cl.CommandQueue) -> None:
         library = _library()
         if library is None:
-            raise DeviceError("CLBlast's library is not installed; on Debian it is libclblast1")
+            raise DeviceError(MISSING)
         self.library, self.queue = library, queue
 
     def gemm(self, a: Array, b: Array, out: Array) -> Call:
@@ -125,7 +127,7 @@ class CLBlast:
         bits = 8 * out.dtype.itemsize
         return {
             name: Contestant(call, self.queue.finish, partial(self._override, parameters, bits))
-            for name, parameters in _cpu_sets(_is_gemv(out)).items()
+            for name, parameters in cpu_sets(_is_gemv(out)).items()
         }
 
     def tuned(self, a: Array, b: Array, out: Array) -> tuple[str, Contestant]:

@@ -68,17 +68,21 @@ def take_turn(contestant: Contestant, seconds: float, burst: int = 1) -> float:
 
 
 def time_interleaved(
-    contestants: Mapping[Key, Contestant], turn: float = 0.02, rounds: int = 5, burst: int = 1
+    contestants: Mapping[Key, Contestant],
+    turn: float = 0.02,
+    rounds: int = 5,
+    burst: int = 1,
+    warm: bool = True,
 ) -> dict[Key, Timing]:
-    """Give each contestant `rounds` turns of about `turn` seconds, after one untimed call.
+    """Give each contestant `rounds` turns of about `turn` seconds.
 
-    With `burst` above 1, that many calls are enqueued before each wait.
+    `warm` first calls each once, untimed. `burst` calls are enqueued before each wait.
     """
-    for contestant in contestants.values():
+    for contestant in contestants.values() if warm else ():
         contestant.prepare()
         sample(contestant)
-    if any(contestant.spins for contestant in contestants.values()):
-        wait_until_idle()
+        if contestant.spins:
+            wait_until_idle()
     turns: dict[Key, list[float]] = {key: [] for key in contestants}
     order = list(contestants)
     for _ in range(rounds):

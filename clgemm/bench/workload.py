@@ -1,0 +1,115 @@
+"""Random operands of a shape, on the host and on a device, and their right product."""
+
+import os
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+import pyopencl.array as cl_array
+
+from clgemm import dtypes
+from clgemm.api.packed import pack
+from clgemm.bench.verify import Array, Reference
+from clgemm.config import GemmConfig
+from clgemm.errors import DeviceError, ValidationError
+from clgemm.runtime.devices import profile_of
+from clgemm.shapes import Shape
+
+
+def require_room(shape: Shape, device: cl.Device) -> None:
+    """Refuse a shape that would exhaust the device's memory, or the host's while it is checked."""
+    m, n, k, batch = shape.sizes
+    counts = [batch * m * k, batch * k * n, batch * m * n]
+    profile = profile_of(device)
+    largest = max(counts) * max(dtypes.BY_NAME[shape.dtype].itemsize, 2)
+    if largest > profile.max_allocation:
+        raise ValidationError(
+            f"{shape} needs a buffer of {largest} bytes; {profile.name} allows "
+            f"{profile.max_allocation}"
+        )
+    # Each operand is held a few times over, and the result also as float64 with its bound.
+    needed = 12 * sum(counts) + 32 * min(counts[2], 2**32 // k)
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        if needed > memory:
+            raise ValidationError(
+                f"{shape} needs about {needed} bytes to run and check; this machine has {memory}"
+            )
+
+
+def _random(rng: np.random.Generator, shape: tuple[int, ...], name: str) -> Array:
+    dtype = dtypes.BY_NAME[name]
+    if dtype in dtypes.BYTES:
+        return rng.integers(0, 256, shape, np.uint8).view(dtype)
+    values = rng.random(shape, np.float32)
+    values -= 0.5
+    values *= 2
+    return values.astype(dtype, copy=False)
+
+
+def _stored_shape(batch: int, rows: int, columns: int, order: str) -> tuple[int, ...]:
+    sides = {"row": (rows, columns), "column": (columns, rows), "strided": (rows, 2 * columns)}
+    return (batch,) * (batch > 1) + sides[order]
+
+
+def _in_order(stored: Any, order: str) -> Any:
+    """The matrices that an array of `_stored_shape` holds, on the host or the device."""
+    if order == "column":
+        return stored.transpose((0, 2, 1) if stored.ndim == 3 else (1, 0))
+    return stored[..., ::2] if order == "strided" else stored
+
+
+class Workload:
+    def __init__(self, shape: Shape, queue: cl.CommandQueue) -> None:
+        require_room(shape, queue.device)
+        self.shape, self.queue = shape, queue
+        m, n, k, batch = shape.sizes
+        rng = np.random.default_rng(shape.sizes)
+        b_dtype = "float32" if shape.format else shape.b_dtype or shape.dtype
+        self._a = _random(rng, _stored_shape(batch, m, k, shape.a_order), shape.dtype)
+        self._b = _random(rng, _stored_shape(batch, k, n, shape.b_order), b_dtype)
+        self.host_a, self.host_b = (
+            _in_order(self._a, shape.a_order),
+            _in_order(self._b, shape.b_order),
+        )
+        result = self._a.dtype if shape.format else dtypes.result_type(self._a.dtype, self._b.dtype)
+        self._blank = np.full(
+            _stored_shape(batch, m, n, shape.out_order),
+            np.nan if result in dtypes.FLOATS else np.iinfo(np.int32).min,
+            result,
+        )
+        self.a = _in_order(self._upload(self._a), shape.a_order)
+        self._out = self._upload(self._blank)
+        self.out = _in_order(self._out, shape.out_order)
+
+    def _upload(self, array: Array) -> Any:
+        try:
+            return cl_array.to_device(self.queue, array)
+        except cl.Error as error:
+            raise DeviceError(f"the device has no room for {self.shape}: {error}") from error
+
+    @cached_property
+    def plain_b(self) -> Any:
+        return _in_order(self._upload(self._b), self.shape.b_order)
+
+    def b(self, config: GemmConfig | None = None) -> Any:
+        """B as the shape says that it is stored. If packed, then anew, in `config`'s layout."""
+        if not self.shape.packed:
+            return self.plain_b
+        source = self.host_b if self.shape.format else self.plain_b
+        return pack(source, format=self.shape.format, config=config, queue=self.queue)
+
+    @cached_property
+    def reference(self) -> Reference:
+        b = self.b().to_numpy() if self.shape.format else self.host_b
+        return Reference(self.host_a, b, half_sums=self.shape.half_math)
+
+    def blank(self) -> None:
+        """Fill the output with values that fail the check, so that a gap cannot pass."""
+        self._out.set(self._blank)
+
+    def result(self) -> Array:
+        self.queue.finish()
+        result: Array = _in_order(self._out.get(), self.shape.out_order)
+        return result

@@ -1,0 +1,106 @@
+"""`clgemm tune`."""
+
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from clgemm import tuner
+from clgemm.cli import common
+from clgemm.errors import Error
+from clgemm.runtime.devices import describe, profile_of
+from clgemm.shapes import Shape
+from clgemm.tuner.session import DEFAULT_BUDGET, Result, output_path
+
+_INTERRUPTED = 130
+
+
+def _json(result: Result) -> dict[str, Any]:
+    config = result.config and result.config.to_dict()
+    fields = {**result._asdict(), "config": config, "speedup": result.speedup}
+    return fields | common.shape_json(result.shape)
+
+
+def _gain(result: Result) -> str:
+    return f"{result.speedup:.2f}x" if result.speedup else "-"
+
+
+def _print(results: list[Result], path: Path) -> None:
+    headers = "name", "MxNxK", "operands", "before", "after", "gain", "tried", "outcome"
+    rows = [
+        (
+            *(result.shape.name[:40], str(result.shape), result.shape.storage),
+            *map(common.show_time, (result.default_seconds, result.seconds)),
+            *(_gain(result), str(result.candidates), result.status),
+        )
+        for result in results
+    ]
+    common.print_table(headers, rows, left=(*headers[:3], "outcome"))
+    statuses = [result.status for result in results]
+    click.echo(f"\n{statuses.count('saved')} of {len(results)} saved in {path}")
+    if "done before" in statuses:
+        click.echo("Use --force, or a longer --budget, to search again what was done before.")
+
+
+@click.command()
+@click.argument("shapes", nargs=-1, required=True)
+@common.storage_options
+@click.option(
+    "--budget", metavar="SECONDS", default=DEFAULT_BUDGET, show_default=True, help="For each shape."
+)
+@click.option(
+    "--output", type=click.Path(), help="Save to this file or folder, not the user's own."
+)
+@click.option("--force", is_flag=True, help="Search again the shapes that were done before.")
+@common.device_option
+@common.json_option
+def tune(
+    shapes: tuple[str, ...],
+    budget: float,
+    output: str | None,
+    force: bool,
+    device: str | None,
+    as_json: bool,
+    **storage: Any,
+) -> None:
+    """Search for faster configs for SHAPES, and save those that are right and really faster.
+
+    Ctrl-C keeps the shapes that are done, and the same command resumes.
+    """
+    listed, queue = common.shapes_from(shapes, **storage), common.queue_for(device)
+    done: dict[Shape, Result] = {}
+    interrupted, drawn = False, 0.0
+    with common.progress_bar() as bar:
+        task = bar.add_task("Starting", total=len(set(listed)))
+
+        def show(result: Result, final: bool) -> None:
+            nonlocal drawn
+            text = f"{result.shape}: {result.status}, {_gain(result)}, {result.candidates} tried"
+            if final:
+                done[result.shape] = result
+                bar.console.out(text, highlight=False)
+            if final or time.monotonic() > drawn + 0.25:
+                bar.update(task, description=text, completed=len(done), refresh=True)
+                drawn = time.monotonic()
+
+        try:
+            tuner.tune(
+                listed, budget=budget, output=output, force=force, queue=queue, progress=show
+            )
+        except KeyboardInterrupt:
+            interrupted = True
+    results, path = list(done.values()), output_path(output, profile_of(queue.device).model)
+    if as_json:
+        rows = [_json(result) for result in results]
+        common.echo_json({"device": describe(queue.device), "file": str(path), "results": rows})
+    elif results:
+        _print(results, path)
+    for result in results:
+        for failure in result.failures:
+            click.echo(f"{result.shape}: skipped {failure.splitlines()[0]}", err=True)
+    if interrupted:
+        click.echo("Stopped. What was done is kept: run the same command to resume.", err=True)
+        raise click.exceptions.Exit(_INTERRUPTED)
+    if failed := [str(result.shape) for result in results if result.status == "failed"]:
+        raise Error(f"could not tune {', '.join(failed)}; `clgemm check` tests this device")

@@ -1,0 +1,39 @@
+"""A shape as the planner sees it, worked out with no device and no data."""
+
+from clgemm import choice, dtypes
+from clgemm.config import Problem, RhsInfo
+from clgemm.kernels.product import Product
+from clgemm.plan import Request, products_of
+from clgemm.profiles import Profile
+from clgemm.shapes import Shape
+from clgemm.views import Packing, View, dense
+
+
+def _view(batch: int, rows: int, columns: int, dtype: str, order: str) -> View:
+    view = dense((batch, rows, columns), dtypes.BY_NAME.get(dtype, dtypes.FLOAT32))
+    matrix, row, size = view.strides
+    strides = {
+        "row": view.strides,
+        "column": (matrix, size, rows * size),
+        "strided": (2 * matrix, 2 * row, 2 * size),
+    }
+    return view._replace(strides=strides[order])
+
+
+def products_for(shape: Shape, layout: RhsInfo | None) -> list[Product]:
+    m, n, k, batch = shape.sizes
+    a = _view(batch, m, k, shape.dtype, shape.a_order)
+    b = _view(batch, k, n, shape.b_dtype or shape.dtype, shape.b_order)
+    if layout:
+        b = b._replace(packing=Packing(layout, layout.layout(n, k).stride, shape.format))
+    out = _view(batch, m, n, "int32" if a.dtype in dtypes.BYTES else shape.dtype, shape.out_order)
+    return products_of(Request(a, b, mixed_precision=not shape.half_math), out)
+
+
+def problem_for(profile: Profile, shape: Shape, files: choice.Files = None) -> Problem:
+    """A packed B has the layout that `pack` would give it. A side of one element has any order."""
+    layout = None
+    if shape.packed:
+        dtype = shape.b_dtype or shape.dtype
+        layout = choice.choose_packing(profile, shape.n, shape.k, dtype, shape.batch, files)
+    return products_for(shape, layout)[0].problem(layout)

@@ -1,0 +1,174 @@
+"""A best-first search that weighs what each move promises against the time it will cost.
+
+A new program costs a hundred times as much as a timing. So configs are kept in families that share
+their programs, and each family's fastest member offers the moves: to its own family, or a new one.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from math import sqrt
+from statistics import median
+
+from clgemm.config import GemmConfig
+from clgemm.tuner.space import Candidate, Move, Space
+from clgemm.tuner.worker import CandidateError, Worker
+
+# A candidate's time limit: this many usual builds, or seconds if more, plus that many calls.
+BUILD_ALLOWANCE, LEAST_LIMIT, CALL_ALLOWANCE = 5, 6.0, 100
+_CLOSE = 1.06  # A glance this near the best is followed by a race with it.
+_HOPELESS = 1e-3  # The search ends early when no move promises more.
+
+
+@dataclass
+class Point:
+    candidate: Candidate
+    seconds: float  # on one scale for the whole search, whatever the clock speed does meanwhile
+    moves: list[Move] | None = None
+
+    @property
+    def config(self) -> GemmConfig:
+        return self.candidate.config
+
+
+@dataclass
+class Experience:
+    """What one shape's search leaves to the next."""
+
+    built: set[Hashable] = field(default_factory=set)
+    build_seconds: list[float] = field(default_factory=list)
+    broken: set[frozenset[Hashable]] = field(default_factory=set)
+    winners: list[GemmConfig] = field(default_factory=list)
+
+    @property
+    def usual_build(self) -> float:
+        return median(self.build_seconds[-5:] or [1.0])
+
+
+class Search:
+    def __init__(
+        self, space: Space, worker: Worker, experience: Experience, tick: Callable[[], None]
+    ) -> None:
+        self.space, self.worker, self.experience, self.tick = space, worker, experience, tick
+        self.families: dict[frozenset[Hashable], Point] = {}
+        self.leaders: list[Point] = []  # each was the best in its time, and is verified
+        self.failures: list[str] = []
+        self.tried: set[Hashable] = set()
+        self._seeds: list[Move] = []
+        self._luck: defaultdict[Hashable, float] = defaultdict(lambda: 1.0)
+        self._pace = 1.0  # the best's latest time, over its time on the search's scale
+
+    @property
+    def best(self) -> Point:
+        return self.leaders[-1]
+
+    def begin(self, candidate: Candidate) -> None:
+        """Measure the config to beat. If that fails, CandidateError says why."""
+        self._glance(candidate, None)
+        self.worker.check(candidate.config)
+        seconds = self.worker.race([candidate.config], 3)[0].seconds
+        self.families[candidate.programs] = Point(candidate, seconds)
+        self.leaders.append(self.families[candidate.programs])
+
+    def suggest(self, seeds: Iterable[tuple[float, Candidate | None]]) -> None:
+        """Offer configs that no short path may lead to, each with its promise."""
+        for promise, candidate in seeds:
+            if candidate:
+                self._seeds.append(Move(("seed", candidate.config.body), promise, candidate))
+
+    def run(self, deadline: float) -> None:
+        while (left := deadline - time.monotonic()) > 0 and (step := self._next(left)):
+            self._try(*step)
+            self.tick()
+
+    def _cost(self, candidate: Candidate) -> float:
+        builds = sum(isinstance(p, tuple) for p in candidate.programs - self.experience.built)
+        return 0.005 + 3 * self.best.seconds + sqrt(builds) * self.experience.usual_build
+
+    def _luck_key(self, origin: Point | None, move: Move) -> Hashable:
+        # What was learnt of a run-time field says little about it in another family.
+        within = origin and origin.candidate.programs == move.candidate.programs
+        return move.kind, within and move.candidate.programs
+
+    def _next(self, left: float) -> tuple[Point | None, Move] | None:
+        points = sorted(self.families.values(), key=lambda point: point.seconds)
+        explored = Counter(point.config.body for point in points)
+        fastest = {point.config.body: point.seconds for point in reversed(points)}
+        offers: list[tuple[float, Point | None, list[Move]]] = [(1.0, None, self._seeds)]
+        for point in points:
+            # A body gets the benefit of the doubt until a few of its programs have been tried.
+            body = point.config.body
+            standing = min(1.0, self.best.seconds / fastest[body]) ** min(2 + explored[body], 8)
+            standing *= (fastest[body] / point.seconds) ** 12
+            if standing > 0.02:
+                if point.moves is None:
+                    point.moves = list(self.space.moves(point.config))
+                offers.append((standing, point, point.moves))
+        chosen, highest = None, 0.0
+        for standing, origin, moves in offers:
+            moves[:] = [move for move in moves if self._is_open(move.candidate)]
+            for move in moves:
+                promise = standing * move.promise * self._luck[self._luck_key(origin, move)]
+                cost = self._cost(move.candidate)
+                # A new family needs some time after its build for its run-time fields.
+                if promise > _HOPELESS and 1.3 * cost < left and promise / sqrt(cost) > highest:
+                    chosen, highest = (origin, move), promise / sqrt(cost)
+        return chosen
+
+    def _is_open(self, candidate: Candidate) -> bool:
+        return candidate.key not in self.tried and candidate.programs not in self.experience.broken
+
+    def _glance(self, candidate: Candidate, limit: float | None) -> float:
+        self.tried.add(candidate.key)
+        ready, seconds = self.worker.glance(candidate.config, limit)
+        if not candidate.programs <= self.experience.built:
+            self.experience.build_seconds.append(max(ready - seconds, 0.01))
+            self.experience.built |= candidate.programs
+        return seconds
+
+    def _measure(self, candidate: Candidate) -> Point:
+        best, config = self.best, candidate.config
+        limit = max(
+            LEAST_LIMIT, BUILD_ALLOWANCE * max(self.experience.build_seconds[-5:], default=0)
+        )
+        limit += CALL_ALLOWANCE * best.seconds
+        point = Point(candidate, self._glance(candidate, limit) / self._pace)
+        if point.seconds < _CLOSE * best.seconds or self._is_new_and_near(point):
+            for rounds in (2, 5):
+                theirs, ours = self.worker.race([best.config, config], rounds, 2 * limit)
+                self._pace = theirs.seconds / best.seconds
+                point.seconds = best.seconds / ours.speedup_over(theirs)
+                if point.seconds > 0.99 * best.seconds or point.seconds < 0.8 * best.seconds:
+                    break
+            if point.seconds < 0.99 * best.seconds:
+                self.worker.check(config, 2 * limit)
+                self.leaders.append(point)
+            else:
+                point.seconds = max(point.seconds, best.seconds * 1.001)
+        return point
+
+    def _is_new_and_near(self, point: Point) -> bool:
+        """A build is too dear to be judged by one glance."""
+        is_new = point.candidate.programs not in self.families
+        return is_new and point.seconds < 1.5 * self.best.seconds
+
+    def _try(self, origin: Point | None, move: Move) -> None:
+        candidate, key = move.candidate, self._luck_key(origin, move)
+        before = (origin or self.best).seconds
+        try:
+            point = self._measure(candidate)
+        except CandidateError as error:
+            self.failures.append(f"{candidate.config.name(self.space.problem)}: {error}")
+            if candidate.programs not in self.families:
+                self.experience.broken.add(candidate.programs)
+            self._luck[key] *= 0.1
+            return
+        gain = before / point.seconds
+        if gain > 1.02:
+            self._luck[key] = min(2.0, 2 * sqrt(self._luck[key]))
+        else:
+            self._luck[key] *= max(0.1, 0.5 * gain**4)
+        family = self.families.get(candidate.programs)
+        if not family or point.seconds < family.seconds:
+            self.families[candidate.programs] = point

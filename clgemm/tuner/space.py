@@ -1,0 +1,249 @@
+"""The configs that can run one problem, and the moves between them, from the bodies' own knobs."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from itertools import islice
+from math import log2, prod
+from typing import Any, NamedTuple
+
+from clgemm.checks import ceil_div, round_up
+from clgemm.config import GemmConfig, RhsInfo, rhs_fields
+from clgemm.errors import ValidationError
+from clgemm.kernels.bodies import BODIES
+from clgemm.plan import config_faults, plan_products
+from clgemm.profiles import Profile
+from clgemm.runtime.launch import Group, Launch
+from clgemm.shapes import Shape
+from clgemm.tuner.problems import products_for
+
+_LHS_LAYOUT = ("v0", "lhs_transpose", "lhs_interleave")
+_RHS_LAYOUT = ("h0", "rhs_transpose", "rhs_interleave", "export_to_image")
+# How often a change of each field is worth its time, against 1 for the others.
+_PROMISE = {
+    **dict.fromkeys((*_LHS_LAYOUT, *_RHS_LAYOUT[:3]), 0.4),
+    **{"k0": 0.4, "swap_operands": 0.4, "kernel": 0.6, "stage_rhs": 1.5},
+}
+_REPAIRS = 40
+
+
+class Candidate(NamedTuple):
+    config: GemmConfig
+    key: Hashable  # equal for configs that differ only in name
+    programs: frozenset[Hashable]  # what a driver must compile for it
+
+
+class Move(NamedTuple):
+    kind: tuple[Any, ...]  # moves of one kind tend to succeed or fail together
+    promise: float
+    candidate: Candidate
+
+
+def _distance(old: Any, new: Any) -> float:
+    """In doublings. Values that are not sizes are all one apart."""
+    if isinstance(old, tuple):
+        return sum(map(_distance, old, new))
+    return abs(log2(new / old)) if type(old) is int and old and new else float(old != new)
+
+
+def _direction(old: Any, new: Any) -> Any:
+    if isinstance(old, tuple):
+        return tuple(map(_direction, old, new))
+    return (new > old) - (new < old) if type(old) is int else new
+
+
+class Space:
+    """With `free_layout`, configs may lay a packed B out in other ways than the problem's."""
+
+    def __init__(
+        self, profile: Profile, shape: Shape, layout: RhsInfo | None, free_layout: bool = False
+    ) -> None:
+        self.profile, self.shape, self.free_layout = profile, shape, free_layout
+        self.problem = shape.problem(layout)
+        self._products = cache(partial(products_for, shape))
+        self._known: dict[GemmConfig, Candidate | None] = {}
+
+    def candidate(self, config: GemmConfig) -> Candidate | None:
+        """None if the config cannot run."""
+        if config not in self._known:
+            try:
+                self._known[config] = self._plan(config)
+            except ValidationError:
+                self._known[config] = None
+        return self._known[config]
+
+    def _plan(self, config: GemmConfig) -> Candidate | None:
+        problem = self.problem
+        if problem.packed and self.free_layout:
+            problem = problem._replace(packed=config.rhs_info)
+        if next(config_faults(self.profile, problem, config), None):
+            return None
+        plan = plan_products(self.profile, self._products(problem.packed), problem.packed, config)
+        programs: set[Hashable] = {problem.packed}
+        for step in plan.steps:
+            if isinstance(step, Launch):
+                # PoCL compiles a kernel again for each size of work-group.
+                sized = self.profile.is_cpu and step.mode is Group.FREE
+                programs.add((step.source, step.group if sized else None))
+        return Candidate(config, (problem.packed, *plan.steps), frozenset(programs))
+
+    def adopt(self, config: GemmConfig) -> Candidate | None:
+        """A config from elsewhere, changed as little as it takes to run this problem."""
+        if self.problem.packed:
+            kernel = "reshaped_rhs" if config.kernel == "native" else config.kernel
+            fixed = not self.free_layout or config.kernel == "native"
+            layout = rhs_fields(self.problem.packed) if fixed else {}
+            config = replace(config, kernel=kernel, **layout)
+        return self._repaired(config, {})
+
+    def _repaired(self, config: GemmConfig, changes: dict[str, Any]) -> Candidate | None:
+        """`config` with `changes`, and if that cannot run, with the smallest one that helps."""
+        config = replace(config, **changes)
+        if found := self.candidate(config):
+            return found
+        free = BODIES[config.body].free_knobs
+        repairs = sorted(
+            (
+                (_distance(getattr(config, name), value) + (name not in free), name, value)
+                for name in self._fields(config)
+                if name not in changes
+                for value in self._values(config, name)
+            ),
+            key=lambda repair: repair[0],
+        )
+        mended = (replace(config, **{name: value}) for _, name, value in repairs)
+        return next(filter(None, map(self.candidate, islice(mended, _REPAIRS))), None)
+
+    def _sizes(self, config: GemmConfig) -> tuple[int, int, int]:
+        m, n, k = self.problem[:3]
+        return (n, m, k) if config.swap_operands else (m, n, k)
+
+    def _fields(self, config: GemmConfig) -> list[str]:
+        """The knobs that can be turned here and that change something."""
+        idle: set[str] = set()
+        if config.kernel != "reshaped":
+            idle |= {*_LHS_LAYOUT}
+        if config.kernel == "native":
+            idle |= {*_RHS_LAYOUT}
+        if self.problem.packed:
+            idle |= {"swap_operands", *(() if self.free_layout else (*_RHS_LAYOUT, "n0", "k0"))}
+        return [name for name in BODIES[config.body].knobs if name not in idle]
+
+    def _values(self, config: GemmConfig, name: str) -> Sequence[Any]:
+        body = BODIES[config.body]
+        values: Sequence[Any] = body.knobs[name]
+        steps = *body.tile(config), body.depth_step(config)
+        spans = ("item_rows", "item_columns", "depth_block")
+        if name in spans and name in body.free_knobs:
+            # Equal parts, so that no core waits for a longer one.
+            size, step = self._sizes(config)[spans.index(name)], steps[spans.index(name)]
+            cores = self.profile.compute_units
+            counts = {ceil_div(size, value or size) for value in values} | {1}
+            if name != "depth_block" and self.profile.is_cpu:
+                counts |= {cores, *(round_up(count, cores) for count in counts)}
+            values = sorted({round_up(ceil_div(size, count), step) for count in counts})
+        elif name == "kernel" and self.problem.packed:
+            values = [value for value in values if value != "native"]
+        return [value for value in values if value != getattr(config, name)]
+
+    def _changes(self, config: GemmConfig) -> Iterator[tuple[float, dict[str, Any]]]:
+        fields = self._fields(config)
+        for name in fields:
+            for value in self._values(config, name):
+                far = max(1.0, _distance(getattr(config, name), value))
+                yield _PROMISE.get(name, 1) / far, {name: value}
+        # A tile of another shape but about the same area: either side alone would spill or idle.
+        for side in ("n_blocks", "n0"):
+            if "m0" in fields and side in fields:
+                for value in self._values(config, side):
+                    changes = self._scaled(config, {"m0": getattr(config, side) / value})
+                    yield (
+                        1 / max(1.0, _distance(getattr(config, side), value)),
+                        {side: value, **changes},
+                    )
+        for first, second in (("item_rows", "item_columns"), ("item_columns", "depth_block")):
+            if first in fields and second in fields:
+                for factor in (0.25, 0.5, 2, 4):
+                    yield 0.5, self._scaled(config, {first: factor, second: 1 / factor})
+        if config.kernel == "native" and "h0" in BODIES[config.body].knobs:
+            panels = RhsInfo(
+                config.n0, config.k0, config.n_blocks, transpose=False, interleave=True
+            )
+            unstaged = {"stage_rhs": False} if "stage_rhs" in fields else {}
+            yield 0.8, {"kernel": "reshaped_rhs", **rhs_fields(panels), **unstaged}
+
+    def _scaled(self, config: GemmConfig, factors: dict[str, float]) -> dict[str, Any]:
+        changes = {}
+        for name, factor in factors.items():
+            old = getattr(config, name)
+            wanted = max(1, round(old * factor))
+            values = old, *self._values(config, name)
+            changes[name] = min(values, key=partial(_distance, wanted))
+        return changes
+
+    def moves(self, config: GemmConfig) -> Iterator[Move]:
+        own = self.plausibility(config)
+        for promise, changes in self._changes(config):
+            changes = {k: v for k, v in changes.items() if v != getattr(config, k)}
+            kind = tuple((k, _direction(getattr(config, k), v)) for k, v in changes.items())
+            if (
+                "n_blocks" in changes
+                and config.h0 == config.n_blocks
+                and "h0" in self._fields(config)
+            ):
+                changes["h0"] = changes["n_blocks"]  # Panels stay one tile wide.
+            if changes and (candidate := self._repaired(config, changes)):
+                ratio = self.plausibility(candidate.config) / own
+                yield Move((config.body, *kind), promise * ratio, candidate)
+
+    def opening(self, name: str) -> Candidate | None:
+        """A first config for a body, from its knobs and the device's limits alone."""
+        knobs, plain = BODIES[name].knobs, GemmConfig()
+        middle: dict[str, Any] = {
+            field: getattr(plain, field)
+            if getattr(plain, field) in values
+            else values[len(values) // 2]
+            for field, values in knobs.items()
+        }
+        if "stage_rhs" in knobs and self.problem.m > 16 and not self.problem.packed:
+            middle["stage_rhs"] = True
+        candidate = self.adopt(GemmConfig(body=name, **middle))
+        while candidate:
+            options = [candidate] + [
+                found
+                for _, changes in self._changes(candidate.config)
+                if changes.keys() <= {"m0", "n0", "k0", "n_blocks"}
+                and (found := self.candidate(replace(candidate.config, **changes)))
+            ]
+            best = max(options, key=lambda option: self.plausibility(option.config))
+            if best is candidate:
+                break
+            candidate = best
+        return candidate
+
+    def plausibility(self, config: GemmConfig) -> float:
+        """A guess, from 0 to 1, of how well a config suits the shape. It only orders the search."""
+        profile, body = self.profile, BODIES[config.body]
+        m, n, k = self._sizes(config)
+        rows, columns = body.tile(config)
+        factors = [m / round_up(m, rows), n / round_up(n, columns)]
+        if config.split_k > 1:
+            # Partial sums are traffic, which pays only against a long K.
+            factors.append(min(1.0, k / config.split_k / (16 * min(m, n, 32))))
+        if config.swap_operands and self.problem.out_order == "row":
+            factors.append(min(1.0, k / 1024))  # The output is then written across its rows.
+        if config.kernel != "native" and not self.problem.packed:
+            factors.append(min(1.0, m / 64))
+        if config.kernel == "reshaped":
+            factors.append(min(1.0, n / 512))
+        if profile.is_cpu:
+            # Whole vectors, and as many sums as the registers hold, for the fewest loads.
+            lanes, across = (
+                (config.n0, config.n_blocks) if body.rhs_across else (config.k0, config.n0)
+            )
+            across *= ceil_div(lanes, profile.vector_width)
+            height = min(config.m0, m)
+            factors.append(min(1.0, lanes / profile.vector_width))
+            factors.append(height * across / (height + across) / min(m, 4))
+            factors.append(min(1.0, (profile.registers - 2) / (config.m0 * across + across)) ** 4)
+        return prod(factors) ** 2
