@@ -51,7 +51,8 @@ class Shape:
     @classmethod
     def of(cls, problem: Problem, name: str = "") -> "Shape":
         stored = {key: getattr(problem, key) for key in _FIELDS[5:]}
-        return cls(*problem[:4], name, **stored | {"packed": bool(problem.packed)}).checked()
+        stored["packed"] = problem.packed is not None
+        return cls(*problem[:4], name, **stored).checked()
 
     def problem(self, layout: RhsInfo | None = None) -> Problem:
         """The reverse of `of`. `layout` is B's, if it is packed."""

@@ -10,6 +10,7 @@ from clgemm.runtime.scratch import allocate
 
 DEFAULT_BYTES = 2**28  # past every cache
 _STREAMS = 4
+_ONE = np.ones(1, np.float32)
 
 
 def _stream(queue: cl.CommandQueue, size: int, copy: bool) -> tuple[Contestant, int]:
@@ -25,7 +26,7 @@ def _stream(queue: cl.CommandQueue, size: int, copy: bool) -> tuple[Contestant, 
     count = max(1, length // items)
     size = items * count * 4 * width * _STREAMS
     source, target = allocate(queue.context, size), allocate(queue.context, size if copy else 64)
-    cl.enqueue_fill_buffer(queue, source, np.float32(1), 0, size).wait()
+    cl.enqueue_fill_buffer(queue, source, _ONE, 0, size).wait()
     kernel = cl.Kernel(program.kernel.program, "stream")
     sizes = np.array([items * count, count, 1 if profile.is_cpu else items], np.int32)
     kernel.set_args(source, target, *sizes)
@@ -51,7 +52,7 @@ def copy_bandwidth(queue: cl.CommandQueue, size: int = DEFAULT_BYTES) -> float:
     rate = _rate(by_kernel, 2 * size)
     del by_kernel
     source, target = allocate(queue.context, size), allocate(queue.context, size)
-    cl.enqueue_fill_buffer(queue, source, np.float32(1), 0, size).wait()
+    cl.enqueue_fill_buffer(queue, source, _ONE, 0, size).wait()
     by_driver = Contestant(lambda: cl.enqueue_copy(queue, target, source), queue.finish)
     return max(rate, _rate(by_driver, 2 * size))
 

@@ -66,7 +66,7 @@ class Reference:
             return f"the result has shape {result.shape}, not {self.shape}"
         growth = rounding = tiny = 0.0
         if result.dtype.kind not in "iu":
-            info: Any = ml_dtypes.finfo(result.dtype)
+            info = ml_dtypes.finfo(result.dtype)  # type: ignore[no-untyped-call,unused-ignore]
             rounding, tiny = float(info.eps), float(info.smallest_normal)
             # With half sums a factor of sqrt(K) would pass anything; zero-mean data needs none.
             in_half = self.half_sums if half_sums is None else half_sums

@@ -38,7 +38,7 @@ def require_room(shape: Shape, device: cl.Device) -> None:
             )
 
 
-def _random(rng: np.random.Generator, shape: tuple[int, ...], name: str) -> Array:
+def _random(rng: "np.random.Generator", shape: tuple[int, ...], name: str) -> Array:
     dtype = dtypes.BY_NAME[name]
     if dtype in dtypes.BYTES:
         return rng.integers(0, 256, shape, np.uint8).view(dtype)

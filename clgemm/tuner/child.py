@@ -102,6 +102,7 @@ def serve(device: int) -> None:
     bench = Bench(device)
     while True:
         method, arguments = requests.get()
+        reply: tuple[str | None, Any]
         try:
             reply = None, getattr(bench, method)(*arguments)
         except Exception as error:
