@@ -8,11 +8,14 @@
 
 #define TILE_COLUMNS (N_BLOCKS * N0)
 #define TILE_VECTORS (M0 * N_BLOCKS)
+// A plain B read in place is swept a few rows at a time, and every tile fetches its next rows.
+#define SWEEPS_ROWS (!STAGE_RHS && !RHS_GROUP && RHS_X_STEP == 1)
 
-#if defined(__x86_64__) || defined(__aarch64__)
-#define PREFETCH(pointer) __builtin_prefetch((const void *)(size_t)(pointer))
+// Unrolled, a loop that also converts B spills its sums.
+#if STAGE_RHS && !INTEGER
+#define UNROLL_DEPTH _Pragma("unroll 2")
 #else
-#define PREFETCH(pointer)
+#define UNROLL_DEPTH NO_UNROLL
 #endif
 
 // Vectors of three are padded to four in memory, on the host's side of the count too.
@@ -21,6 +24,8 @@ typedef struct {
     __local const value_t *strip;
     __local const value_vec *panel;
     int first_k, end_k;
+    source_t ahead;
+    long ahead_step;
 } tile_t;
 
 INLINE value_vec load_rhs_vec(const source_t *lines, int offset)
@@ -40,17 +45,19 @@ INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
     if (resume) EACH_SUM sums[i][j] = saved[i * N_BLOCKS + j];
     __local const value_t *strip = t->strip;
     __local const value_vec *panel = t->panel;
+    source_t ahead = t->ahead;
     for (int k = t->first_k; k < t->end_k;) {
         const int end = STAGE_LHS ? t->end_k : run_end(LHS, p, k, t->end_k);
         long a_offset = depth_offset(LHS, p.lhs, p, k), b_offset = depth_offset(RHS, p.rhs, p, k);
-        _Pragma("unroll 2") for (; k < end; ++k, ++strip, panel += N_BLOCKS) {
+        UNROLL_DEPTH for (; k < end; ++k, ++strip, panel += N_BLOCKS) {
             if (!is_linear(LHS)) a_offset = depth_offset(LHS, p.lhs, p, k);
             if (!is_linear(RHS)) b_offset = depth_offset(RHS, p.rhs, p, k);
             value_vec b[N_BLOCKS];
             UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (j < blocks) {
                 b[j] = STAGE_RHS ? panel[j] : load_rhs_vec(t->b[j], b_offset);
-                if (!STAGE_RHS && PREFETCH_AHEAD) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + PREFETCH_AHEAD));
+                if (SWEEPS_ROWS) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + (long)p.depth_block * p.rhs.column));
             }
+            if (!SWEEPS_ROWS) PREFETCH(ahead), ahead += t->ahead_step;
             UNROLL for (int i = 0; i < M0; ++i) if (i < rows) {
                 const value_t a = STAGE_LHS ? strip[i * p.depth_block]
                                             : load(AT(t->a[i], LHS_TYPE, a_offset), LHS_TYPE, false);
@@ -76,10 +83,10 @@ INLINE void stage_lhs(__local value_t *strip, problem_t p, const tile_t *t)
     for (int k = t->first_k; k < t->end_k;) {
         const int end = run_end(LHS, p, k, t->end_k);
         int offset = depth_offset(LHS, p.lhs, p, k);
-        if (LHS_K_STEP == 1 && is_linear(LHS))
+        if (LHS_K_STEP == 1 && is_linear(LHS) && N0 != 3)
             for (; k + N0 <= end; k += N0, offset += N0) UNROLL for (int i = 0; i < M0; ++i)
-                vstore_vec(load_vec(AT(t->a[i], LHS_TYPE, offset), LHS_TYPE, false), 0,
-                           strip + i * p.depth_block + k - t->first_k);
+                LOOSE(__local, value_vec, strip + i * p.depth_block + k - t->first_k) =
+                    load_vec(AT(t->a[i], LHS_TYPE, offset), LHS_TYPE, false);
         NO_UNROLL for (; k < end; ++k, offset += depth_step(LHS, p.lhs)) {
             if (!is_linear(LHS)) offset = depth_offset(LHS, p.lhs, p, k);
             UNROLL for (int i = 0; i < M0; ++i)
@@ -115,7 +122,7 @@ INLINE void stage_rhs(__local value_vec *panels, problem_t p, source_t rhs, int 
                       int first_k, int end_k)
 {
     // Sweeps follow the source's memory: a few rows at a time where B is contiguous along N.
-    const int sweep = RHS_X_STEP == 1 && !QUANTIZED ? STAGE_SWEEP : p.depth_block;
+    const int sweep = RHS_X_STEP == 1 && !QUANTIZED ? 8 : p.depth_block;
     const int blocks = (end_column - first_column + N0 - 1) / N0;
     for (int k = first_k; k < end_k; k += sweep)
         for (uint block = 0; block < blocks; ++block)
@@ -136,12 +143,33 @@ INLINE void finish_tile(problem_t p, job_t job, __local const sum_vec *saved, in
     }
 }
 
+// Spreads the fetch of B's next block over this one's tiles: some take one cache line at each k.
+INLINE void aim_prefetch(tile_t *t, problem_t p, source_t rhs, int pass, int column, int first_column, bool more)
+{
+    const int line = 64 / size_of(RHS_TYPE), width = p.item_columns / TILE_COLUMNS;
+    const int x = RHS_X_STEP == 1 ? column + pass * line : first_column;
+    const int k = RHS_X_STEP == 1 ? 0 : (pass * width + (column - first_column) / TILE_COLUMNS) * line;
+    source_t lines[N0];
+    t->ahead = rhs;
+    t->ahead_step = 0;
+    if (QUANTIZED || !more || (RHS_X_STEP == 1 ? pass * line >= TILE_COLUMNS : RHS_GROUP || k >= p.depth_block)) return;
+    locate_block(lines, RHS, p.rhs, rhs, block_start(RHS, x, p.n), p.n);
+    t->ahead = AT(lines[0], RHS_TYPE, depth_offset(RHS, p.rhs, p, t->end_k) + k);
+    t->ahead_step = (long)size_of(RHS_TYPE) * (RHS_X_STEP == 1 ? depth_step(RHS, p.rhs) : p.rhs.row);
+}
+
+// The start or the end of this work-item's even share of the tiles along one axis.
+INLINE int share(int first, int end, int tile, int axis, int side)
+{
+    return first + (int)((ulong)((end - first) / tile) * (get_global_id(axis) + side) / get_global_size(axis)) * tile;
+}
+
 __kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
 {
-    const int first_column = p.first_column + get_global_id(0) * p.item_columns;
-    const int first_row = p.first_row + get_global_id(1) * p.item_rows;
-    const int end_column = min(first_column + p.item_columns, min(p.end_column, p.n));
-    const int end_row = min(first_row + p.item_rows, min(p.end_row, p.m));
+    const int first_column = share(p.first_column, p.end_column, TILE_COLUMNS, 0, 0);
+    const int end_column = min(share(p.first_column, p.end_column, TILE_COLUMNS, 0, 1), p.n);
+    const int first_row = share(p.first_row, p.end_row, M0, 1, 0);
+    const int end_row = min(share(p.first_row, p.end_row, M0, 1, 1), p.m);
     const job_t job = OPEN_JOB(p.first_slice + get_global_id(2));
     source_t a = AT(lhs, LHS_TYPE, job.lhs), b = AT(rhs, RHS_TYPE, job.rhs);
 
@@ -167,6 +195,7 @@ __kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
             for (int column = first_column; column < end_column; column += TILE_COLUMNS) {
                 if (!STAGE_RHS) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
                     locate_block(t.b[j], RHS, p.rhs, b, block_start(RHS, column + j * N0, p.n), p.n);
+                if (!SWEEPS_ROWS) aim_prefetch(&t, p, b, (row - first_row) / M0, column, first_column, t.end_k < job.end_k);
                 if (M0 > 2 && rows <= 2) add_rows(saved, p, &t, resume, 2, end_column - column);
                 else if (M0 > 4 && rows <= 4) add_rows(saved, p, &t, resume, 4, end_column - column);
                 else add_rows(saved, p, &t, resume, M0, end_column - column);

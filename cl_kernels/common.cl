@@ -16,6 +16,13 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
+// Into a CPU's second cache. Any address is safe. OpenCL's own prefetch() does nothing on PoCL.
+#if defined(__x86_64__) || defined(__aarch64__)
+#define PREFETCH(pointer) __builtin_prefetch((const void *)(size_t)(pointer), 0, 2)
+#else
+#define PREFETCH(pointer)
+#endif
+
 // Storage types. The last three are moved as bits: BITS32 is also four int8 values along K.
 enum { F32, F16, BF16, BITS32, BITS16, BITS8 };
 
@@ -57,11 +64,19 @@ INLINE int size_of(int type)
 #define vstore(value, index, pointer) ((pointer)[index] = (value))
 
 // NVIDIA splits vloadn into scalar loads, so the host says when a vector's address is aligned.
+// PoCL does too and then rejoins them badly, but a CPU can read a vector at any address.
+#define LOOSE(space, type, pointer) ((space struct __attribute__((packed)) { type whole; } *)(pointer))->whole
+#if ON_CPU
+#define VECTOR(type, width, pointer) LOOSE(__global, type##width, pointer)
+#define IS_VECTOR(width, aligned) (width + 0 != 3)
+#else
+#define VECTOR(type, width, pointer) *(__global type##width *)(pointer)
+#define IS_VECTOR(width, aligned) (aligned)
+#endif
 #define READ(type, width, pointer, aligned)                                                        \
-    ((aligned) ? *(__global const type##width *)(pointer)                                          \
-               : vload##width(0, (__global const type *)(pointer)))
+    (IS_VECTOR(width, aligned) ? VECTOR(type, width, pointer) : vload##width(0, (__global const type *)(pointer)))
 #define WRITE(type, width, value, pointer, aligned)                                                \
-    if (aligned) *(__global type##width *)(pointer) = (value);                                     \
+    if (IS_VECTOR(width, aligned)) VECTOR(type, width, pointer) = (value);                         \
     else vstore##width(value, 0, (__global type *)(pointer))
 
 #if NEEDS_FP16

@@ -37,6 +37,7 @@ INLINE void dot_tile(sum_vec *sums, problem_t p, job_t job, const source_t *a_li
         UNROLL for (int i = 0; i < M0; ++i) a[i] = load_deep(LHS, p.lhs, a_lines[i], k);
         UNROLL for (int j = 0; j < N0; ++j) {
             const deep_vec b = load_deep(RHS, p.rhs, b_lines[j], k);
+            PREFETCH(AT(b_lines[j], RHS_TYPE, (long)N0 * p.rhs.row + k));
             UNROLL for (int i = 0; i < M0; ++i) parts[i * N0 + j] += a[i] * b;
         }
     }

@@ -123,7 +123,12 @@ INLINE void load_turned(value_vec *to, format_t f, const source_t *lines, int of
             next[i] = (value_vec)(to[2 * i].even, to[2 * i + 1].even);
             next[N0 / 2 + i] = (value_vec)(to[2 * i].odd, to[2 * i + 1].odd);
         }
-        UNROLL for (int i = 0; i < N0; ++i) to[i] = next[i];
+        UNROLL for (int i = 0; i < N0; ++i) {
+            to[i] = next[i];
+#if defined(__AVX512F__) && N0 == 16
+            __asm__("" : "+v"(to[i]));  // or LLVM merges the rounds into three times the shuffles
+#endif
+        }
     }
 }
 #endif

@@ -1,4 +1,4 @@
-"""Configs for problems that nobody tuned. Each family of devices has a module of three functions."""
+"""Configs for problems that nobody tuned, from a module for each family of devices."""
 
 from typing import Protocol
 

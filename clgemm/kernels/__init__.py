@@ -1,1 +1,1 @@
-"""From a product and a config to launches of the kernels in cl_kernels/. Nothing is enqueued here."""
+"""From a product and a config to launches of the kernels in cl_kernels/."""

@@ -80,8 +80,8 @@ class Product(NamedTuple):
     def transposed(self) -> "Product":
         """The same product written as (B^T A^T)^T."""
         m, n, k, outer, inner, lhs, rhs, out, addend, bias = self[:10]
-        turned = out.transposed(), addend.transposed(), bias.transposed()
-        return Product(n, m, k, outer, inner, rhs, lhs, *turned, *self[10:])
+        out, addend, bias = out.transposed(), addend.transposed(), bias.transposed()
+        return Product(n, m, k, outer, inner, rhs, lhs, out, addend, bias, *self[10:])
 
     def problem(self, packed: RhsInfo | None = None) -> Problem:
         m, n, k, outer, inner, lhs, rhs, out = self[:8]

@@ -14,9 +14,15 @@ _BITS = {4: ("BITS32", "uint"), 2: ("BITS16", "ushort"), 1: ("BITS8", "uchar")}
 
 
 @lru_cache(maxsize=256)
-def _source(value: str, block: int, k0: int, source: Format, target: Format) -> Source:
+def _source(
+    on_cpu: bool, value: str, block: int, k0: int, source: Format, target: Format
+) -> Source:
     options: dict[str, int | str] = {"VALUE_T": value, "SUM_T": value, "M0": block, "K0": k0}
-    options |= {"N0": block if block in VECTOR_WIDTHS else 4, "ACROSS": source.x_step}
+    options |= {
+        "N0": block if block in VECTOR_WIDTHS else 4,
+        "ACROSS": source.x_step,
+        "ON_CPU": on_cpu,
+    }
     options |= source.options("LHS") | target.options("RHS")
     return Source.of("reshape", ("common", "operand", "reshape"), options)
 
@@ -41,7 +47,7 @@ def reshape_stage(
     formats = format_of(source, storage, across, read), format_of(target, storage, False, written)
     product = Product(extent, 0, k, outer, inner, source, target, target)
     return Stage(
-        _source(value, block, k0, *formats),
+        _source(profile.is_cpu, value, block, k0, *formats),
         encode(product, geometry[:3], Split(1, k, 0)),
         (source.slot, target.slot),
         Window.covering(k, round_up(extent, block * layout.group), outer * inner, k0, block),

@@ -74,4 +74,4 @@ def register_faults(fields: str, sums: int, limit: int = 512) -> Iterator[str]:
 
 def local_memory_faults(profile: Profile, fields: str, size: int) -> Iterator[str]:
     if size > profile.local_bytes:
-        yield f"{fields} need {size} bytes of local memory; {profile.name} has {profile.local_bytes}"
+        yield f"{fields} need {size} bytes of local memory; the device has {profile.local_bytes}"

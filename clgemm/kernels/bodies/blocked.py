@@ -59,9 +59,4 @@ class BlockedBody(Body):
         return _blocking(config, product.m, product.n, depth)
 
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
-        return (
-            ("STAGE_LHS", config.stage_lhs),
-            ("STAGE_RHS", config.stage_rhs),
-            ("STAGE_SWEEP", 8),
-            ("PREFETCH_AHEAD", 0),
-        )
+        return ("STAGE_LHS", config.stage_lhs), ("STAGE_RHS", config.stage_rhs)
