@@ -10,7 +10,7 @@ from clgemm.api.matmul_kernels import (
     ReshapedMatmulKernel,
     ReshapedRhsMatmulKernel,
 )
-from clgemm.api.packed import PackedMatrix, pack
+from clgemm.api.packed import PackedMatrix, QuantizedMatrix, pack, pack_gguf
 from clgemm.api.reshape_kernels import ReshapeLhsKernel, ReshapeRhsKernel
 from clgemm.api.whole import Gemm
 from clgemm.config import GemmConfig, GemmInfo, LhsInfo, RhsInfo
@@ -36,6 +36,7 @@ __all__ = [
     "NativeMatmulKernel",
     "PackedFilter",
     "PackedMatrix",
+    "QuantizedMatrix",
     "ReshapeLhsKernel",
     "ReshapeRhsKernel",
     "ReshapedMatmulKernel",
@@ -53,6 +54,7 @@ __all__ = [
     "layout",
     "pack",
     "pack_conv2d",
+    "pack_gguf",
     "record_shapes",
     "tune",
 ]

@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
+from pyopencl.array import Array
 
 from clgemm import dtypes
 from clgemm.api.call import Call, Ready
-from clgemm.api.operands import Operand, Stored, new_array, on_device
-from clgemm.checks import choice_faults, record_faults
+from clgemm.api.host import upload
+from clgemm.api.operands import Operand, Stored, find_queue, new_array, on_device
+from clgemm.checks import flag_faults, record_faults
 from clgemm.choice import choose_packing
 from clgemm.config import GemmConfig, RhsInfo
 from clgemm.errors import ValidationError, refuse
@@ -18,6 +20,17 @@ from clgemm.kernels.limits import packing_faults
 from clgemm.plan import Plan
 from clgemm.plan.reshape import reshape_stages
 from clgemm.profiles import Profile
+from clgemm.quantization.formats import FORMATS, INT8_ROWS, QUANTIZERS
+from clgemm.quantization.panels import Panels
+from clgemm.quantization.weights import (
+    Writer,
+    find_format,
+    gguf_shape,
+    layout_faults,
+    write_gguf,
+    write_quantized,
+)
+from clgemm.runtime.devices import profile_of
 from clgemm.runtime.images import Export, export_image, image_stride
 from clgemm.runtime.launch import PLAIN_SCALARS
 from clgemm.views import Packing, View, dense, require_allocatable
@@ -69,6 +82,37 @@ class PackedMatrix(Stored):
         return f"PackedMatrix(shape={self.shape}, {self.format or self.dtype}, {self.info})"
 
 
+class QuantizedMatrix(PackedMatrix):
+    """Weights held as small integers and their scales. `dtype` is that of `to_numpy()`."""
+
+    format: str
+
+    def __init__(
+        self, storage: Any, shape: tuple[int, ...], info: RhsInfo, format: str, int8_rows: bool
+    ) -> None:
+        self.int8_rows = int8_rows
+        refuse(flag_faults(self, "int8_rows"))
+        packing = Packing(info, storage.shape[-1], format + INT8_ROWS * bool(int8_rows))
+        super().__init__(storage, shape, dtypes.FLOAT32, packing)
+        self.format = format
+
+    def with_int8_rows(self, int8_rows: bool = True) -> "QuantizedMatrix":
+        """The same weights in the same memory, with the option changed."""
+        return QuantizedMatrix(self.storage, self.shape, self.info, self.format, int8_rows)
+
+    def to_numpy(self) -> NDArray[Any]:
+        panels, stored = _panels(self.format, self.shape, self.info), self.storage.get()
+        matrix = np.empty(self.shape, self.dtype)
+        for index in np.ndindex(self.shape[:-2]):
+            for strip in panels.strips():
+                matrix[index][:, strip] = panels.read(stored[index], strip).T
+        return matrix
+
+
+def _panels(format: str, shape: tuple[int, ...], info: RhsInfo) -> Panels:
+    return Panels(FORMATS[format], shape[-1], shape[-2], info.n0 * info.h0)
+
+
 def layout_for(profile: Profile, shape: tuple[int, ...], dtype: str, config: Any) -> RhsInfo:
     """The layout that `config` asks for, or else the device's choice."""
     *batch, k, n = shape
@@ -76,26 +120,79 @@ def layout_for(profile: Profile, shape: tuple[int, ...], dtype: str, config: Any
         return choose_packing(profile, n or 1, k or 1, dtype, prod(batch) or 1)
     refuse(record_faults("config", config, GemmConfig))
     info: RhsInfo = config.rhs_info
+    if dtype in FORMATS:
+        refuse(layout_faults(info))
     refuse(packing_faults(profile, info, dtype, n, k, prod(batch)))
     return info
+
+
+def _pack_blocks(
+    queue: cl.CommandQueue,
+    source: NDArray[Any],
+    shape: tuple[int, ...],
+    format: str,
+    write: Writer,
+    int8_rows: bool,
+    config: Any,
+) -> QuantizedMatrix:
+    profile = profile_of(queue.device)
+    info = layout_for(profile, shape, format, config)
+    panels = _panels(format, shape, info)
+    target = dense((*shape[:-2], *panels.shape), np.dtype(np.uint32))
+    require_allocatable("b, packed,", prod(target.shape), 4, profile.max_allocation)
+    stored, buffer = np.zeros(target.shape, target.dtype), None
+    if stored.size:
+        for index in np.ndindex(shape[:-2]):
+            write(panels, stored[index], source[index])
+        buffer = upload(queue.context, profile, stored, None)
+    storage = Array(queue, stored.shape, stored.dtype, data=buffer)
+    return QuantizedMatrix(storage, shape, info, format, int8_rows)
+
+
+def pack_gguf(
+    blocks: Any,
+    format: Any,
+    queue: cl.CommandQueue | None = None,
+    *,
+    int8_rows: bool = False,
+    config: GemmConfig | None = None,
+) -> QuantizedMatrix:
+    """The [K, N] weights of a GGUF tensor, from its blocks: uint8 [N, bytes per row].
+
+    `format` is "q8_0", "q4_0", "q4_k" or "q6_k". No weight changes its value.
+    """
+    found = find_format(format, FORMATS)
+    shape, queue = gguf_shape(blocks, found), find_queue(queue, ())
+    return _pack_blocks(queue, blocks, shape, found.name, write_gguf, int8_rows, config)
 
 
 def pack(
     b: Any,
     *,
     format: str | None = None,
+    int8_rows: bool = False,
     config: GemmConfig | None = None,
     queue: cl.CommandQueue | None = None,
 ) -> PackedMatrix:
-    """Lay out a [K, N] matrix for `gemm`. Later changes to `b` do not reach the result."""
+    """Lay out a [K, N] matrix for `gemm`. Later changes to `b` do not reach the result.
+
+    `format` quantizes it to "q8_0" or "q4_0". `int8_rows` then lets products round the rows of
+    `a` to 8 bits too, which is faster and less exact.
+    """
     call = Call(("b",), (b,), None, queue)
     source, profile = call.views[0], call.engine.profile
     if source is None or source.packing or len(source.shape) < 2:
         shown = f"has shape {source.shape}" if source and not source.packing else f"={b!r}"
         raise ValidationError(f"b {shown}; use a plain matrix, or a batch of them")
-    dtype = dtypes.require("b", source.dtype, dtypes.OPERANDS)
     if format is not None:
-        refuse(choice_faults("format", format, ()))
+        name, queue = find_format(format, QUANTIZERS).name, call.queue
+        dtypes.require(f"to be quantized to {name}, b", source.dtype, dtypes.FLOATS)
+        # Packing reads any view of any device operand, once its events are done.
+        matrix = pack(b, queue=queue).to_numpy() if on_device(b) else np.asarray(b)
+        return _pack_blocks(queue, matrix, source.shape, name, write_quantized, int8_rows, config)
+    if int8_rows is not False:
+        raise ValidationError(f"int8_rows={int8_rows!r} needs quantized weights; pass a format")
+    dtype = dtypes.require("b", source.dtype, dtypes.OPERANDS)
     info = layout_for(profile, source.shape, dtypes.NAMES[dtype], config)
     *rows, stride = info.packed_shape(source.shape)
     stride = image_stride(stride, profile) if info.export_to_image else stride

@@ -3,7 +3,8 @@
 from typing import Protocol
 
 from clgemm.config import GemmConfig, Problem, RhsInfo
-from clgemm.heuristics import cpu, desktop, mobile
+from clgemm.dtypes import BY_NAME
+from clgemm.heuristics import cpu, desktop, mobile, quantized
 from clgemm.profiles import Profile
 
 
@@ -21,11 +22,15 @@ def _family(profile: Profile) -> _Family:
 
 def choose(profile: Profile, problem: Problem) -> GemmConfig:
     """A valid config, which keeps B's layout if B is packed."""
+    if problem.b_dtype not in BY_NAME:
+        return quantized.choose(profile, problem)
     return _family(profile).choose(profile, problem)
 
 
 def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
     """The layout of weights that will meet any number of rows."""
+    if dtype not in BY_NAME:
+        return quantized.packing(profile, n, k, dtype)
     return _family(profile).packing(profile, n, k, dtype)
 
 

@@ -13,10 +13,11 @@ from clgemm.kernels.formats import STORAGE, WORD, Format, format_of, is_across
 from clgemm.kernels.product import Access, Product, Split, encode
 from clgemm.kernels.window import Stage, Window
 from clgemm.profiles import Profile
+from clgemm.quantization.formats import format_named
 from clgemm.runtime.programs import Source
 
 _SHARED = ("common", "operand", "activation", "epilogue", "product")
-_DOT = {"none": 0, "khr": 1, "arm": 2, "ptx": 3}
+_DOT = {"none": 0, "khr": 1, "arm": 2, "ptx": 3, "vnni": 4}
 
 
 class _Variant(NamedTuple):
@@ -34,6 +35,19 @@ class _Variant(NamedTuple):
     extra: tuple[tuple[str, int | str], ...]
 
 
+def _quantized_options(profile: Profile, name: str) -> dict[str, int | str]:
+    format, is_wide = format_named(name), profile.is_cpu or profile.family == "desktop"
+    return {
+        "CODE_BITS": format.bits,
+        "HEADERS": format.headers,
+        "CONVERT_BYTES": not is_wide,
+        "DOT": _DOT[profile.dot],
+        "LHS_SIGNED": 1,
+        # x86 multiplies signed bytes by unsigned ones, and Arm needs the signs equal.
+        "RHS_SIGNED": not is_wide,
+    }
+
+
 @lru_cache(maxsize=1024)
 def _source(profile: Profile, variant: _Variant) -> Source:
     half_math = variant.half_math and profile.fp16
@@ -47,9 +61,12 @@ def _source(profile: Profile, variant: _Variant) -> Source:
         options |= zip(("LHS_SIGNED", "RHS_SIGNED"), variant.signed, strict=True)
     if variant.image:
         options |= {"RHS_IMAGE": 1, "READ_IMAGE": "read_imageh" if half_math else "read_imagef"}
-    options["QUANTIZED"] = bool(variant.quantized)
+    options["QUANTIZED"], files = bool(variant.quantized), BODIES[variant.body].files
+    if variant.quantized:
+        options |= _quantized_options(profile, variant.quantized)
+        files = ("quantized", *files)
     options |= variant.extra
-    return Source.of("multiply", (*_SHARED, *BODIES[variant.body].files), options)
+    return Source.of("multiply", (*_SHARED, *files), options)
 
 
 def _in_words(access: Access) -> Access:
@@ -90,7 +107,7 @@ def multiply_stage(
         format_of(lhs, types[0], lhs_across, widths[0], m, patches),
         format_of(rhs, types[1], rhs_across, widths[1], n),
         epilogue,
-        product.half_math and lhs.dtype == FLOAT16,
+        product.half_math and lhs.dtype == FLOAT16 and not rhs.format,
         (lhs.dtype == INT8, rhs.dtype == INT8),
         config.export_to_image,
         rhs.format,

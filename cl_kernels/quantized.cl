@@ -1,0 +1,90 @@
+// The loader of quantized weights. Every format is unsigned codes, and a weight is
+// scale * code - offset. clgemm/quantization/panels.py writes the layout.
+//
+// B lies in panels of RHS_GROUP * N0 columns, p.rhs.row words apart. Each field runs across the
+// whole panel, so one vector load serves N0 columns. A block of 32 depths is two groups of
+// CODE_BITS / 2 words, then 16 bits of scale: a float16 or, in Q4_K and Q6_K, two factors of the
+// HEADERS float16 values that lead every eight blocks. Padding in N and K holds finite weights.
+
+#define GROUP_DEPTH 16
+#define GROUP_WORDS (CODE_BITS / 2)
+#define PANEL (RHS_GROUP * N0)
+#define BLOCK_WORDS (2 * GROUP_WORDS * PANEL + PANEL / 2)
+#define MIDDLE (HEADERS == 2 ? 0 : 1 << (CODE_BITS - 1))  // the code of zero, where there is one
+#define to_floats JOIN(convert_float, N0)
+
+DEFINE_LOAD(load_bits, uint, N0)
+#define load_bits_vec JOIN(load_bits, N0)
+
+// Sixteen depths of N0 columns. A weight is scale * (code - MIDDLE) - least.
+typedef struct {
+    word_vec words[GROUP_WORDS];
+    float_vec scale, least;
+} group_t;
+
+INLINE group_t load_half_block(problem_t p, source_t rhs, uint column, uint block, int second)
+{
+    const int x = column % PANEL, header_words = HEADERS * PANEL / 2;
+    source_t panel = AT(rhs, BITS32, column / PANEL * p.rhs.row);
+    source_t words = AT(panel, BITS32, block * BLOCK_WORDS + (block / 8 + 1) * header_words);
+    source_t header = AT(AT(panel, BITS32, block / 8 * (8 * BLOCK_WORDS + header_words)), F16, x);
+    source_t scales = AT(AT(words, BITS32, 2 * GROUP_WORDS * PANEL), F16, x);
+    group_t group;
+    UNROLL for (int i = 0; i < GROUP_WORDS; ++i) {
+        source_t from = AT(AT(words, BITS32, x), BITS32, (second * GROUP_WORDS + i) * PANEL);
+        group.words[i] = load_bits_vec(from, BITS32, !ON_CPU);
+#if ON_CPU && (defined(__x86_64__) || defined(__aarch64__))
+        if (x * 4 % 64 == 0) __builtin_prefetch((const void *)(size_t)(from + 2048));
+#endif
+    }
+    group.scale = load_vec(HEADERS ? header : scales, F16, !ON_CPU);
+    group.least = 0;
+#if HEADERS == 2
+    const word_vec factors = load_bits_vec(scales, BITS16, !ON_CPU);
+    group.scale *= to_floats(as_ints(factors & 255));
+    group.least = load_vec(AT(header, F16, PANEL), F16, !ON_CPU) * to_floats(as_ints(factors >> 8));
+#elif HEADERS == 1
+    group.scale *= to_floats(BYTE(load_bits_vec(scales, BITS16, !ON_CPU), N0, true, second));
+#endif
+    return group;
+}
+
+INLINE group_t load_group(problem_t p, source_t rhs, int column, uint k)
+{
+    return load_half_block(p, rhs, column, k / 32, k / 16 % 2);
+}
+
+// The codes of depths 4 * quad to 4 * quad + 3, a byte each.
+INLINE word_vec codes_at(const group_t *group, int quad)
+{
+    const word_vec *words = group->words;
+#if CODE_BITS == 4
+    return words[quad / 2] >> quad % 2 * 4 & 0x0F0F0F0F;
+#elif CODE_BITS == 6
+    if (quad < 3) return words[quad] & 0x3F3F3F3F;
+    return (words[0] >> 6 & 0x03030303) | (words[1] >> 4 & 0x0C0C0C0C) | (words[2] >> 2 & 0x30303030);
+#else
+    return words[quad];
+#endif
+}
+
+INLINE float_vec weights_in(const group_t *group, word_vec codes, int byte)
+{
+#if CONVERT_BYTES
+    // Mali converts any byte of a word in one instruction, and shifts at a quarter of that rate.
+    const int base = 0;
+    const float_vec x = to_floats(BYTE(codes, N0, false, byte));
+#else
+    // A code at the top of the mantissa of `base` is base + code, with no conversion.
+    const int base = 1 << CODE_BITS, shift = 23 - CODE_BITS - 8 * byte;
+    const word_vec top = (shift < 0 ? codes >> -shift : codes << shift) & (base - 1) << (23 - CODE_BITS);
+    const float_vec x = JOIN(as_float, N0)(top | as_uint((float)base));
+#endif
+    const float_vec offset = group->scale * (float)(base + MIDDLE);
+    return x * group->scale - (HEADERS == 2 ? offset + group->least : offset);
+}
+
+INLINE float_vec weights_at(const group_t *group, int depth)
+{
+    return weights_in(group, codes_at(group, depth / 4), depth % 4);
+}
