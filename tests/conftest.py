@@ -20,6 +20,29 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--driver", help="fail unless the default device's platform is named so")
+
+
+def pytest_sessionstart(session):
+    if wanted := session.config.getoption("driver"):
+        platform = clgemm.default_queue().device.platform
+        if wanted not in (found := f"{platform.name} {platform.version}"):
+            raise pytest.UsageError(f"the driver {wanted!r} is missing; the default is {found!r}")
+
+
+@pytest.fixture(autouse=True)
+def _oclgrind_reports(request):
+    """Oclgrind only prints what it finds, so its words have to fail the test."""
+    if request.config.getoption("driver") != "Oclgrind":
+        yield
+        return
+    printed = request.getfixturevalue("capfd")
+    yield
+    request.getfixturevalue("queue").finish()
+    assert not printed.readouterr().err
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _private_tuning_folder(tmp_path_factory):
     """The user's own tuning entries neither steer a test nor get changed by one."""

@@ -133,8 +133,8 @@ def assert_product(
 ):
     """Holds `result` to float64 NumPy's `activation(alpha * a @ b + beta * c + bias)`.
 
-    Integers must be exact. A float sum may be off by (sqrt(K) + 4) * eps times the sum of its terms'
-    magnitudes, then be rounded to its type. The worst-case bound, with K for sqrt(K), would let a
+    Integers must be exact. A float sum may be off by (sqrt(K) + 4) * eps times its terms' total
+    magnitude, then be rounded to its type. The worst-case bound, with K for sqrt(K), would let a
     dropped term pass. NaN and infinity must be where NumPy has them.
     """
     result = to_host(result)
