@@ -8,6 +8,7 @@
 
 #define TILE_COLUMNS (N_BLOCKS * N0)
 #define TILE_VECTORS (M0 * N_BLOCKS)
+#define HALF_BLOCKS ((N_BLOCKS + 1) / 2)
 // A plain B read in place is swept a few rows at a time, and every tile fetches its next rows.
 #define SWEEPS_ROWS (!STAGE_RHS && !RHS_GROUP && RHS_X_STEP == 1)
 
@@ -74,7 +75,7 @@ INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
 INLINE void add_rows(__local sum_vec *saved, problem_t p, const tile_t *t, bool resume, int rows, int columns)
 {
     if (N_BLOCKS > 1 && columns <= N0) add_tile(saved, p, t, resume, rows, 1);
-    else if (N_BLOCKS > 3 && columns <= N_BLOCKS / 2 * N0) add_tile(saved, p, t, resume, rows, N_BLOCKS / 2);
+    else if (N_BLOCKS > 2 && columns <= HALF_BLOCKS * N0) add_tile(saved, p, t, resume, rows, HALF_BLOCKS);
     else add_tile(saved, p, t, resume, rows, N_BLOCKS);
 }
 

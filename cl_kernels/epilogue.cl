@@ -125,10 +125,11 @@ INLINE void finish(problem_t p, job_t job, sum_vec sums, int row, lanes_t lanes)
     x += load_terms(job.bias, BIAS_TYPE, p.bias, false, row, lanes);
 #endif
 #if REQUANTIZE
-    // The addend holds A's row sums; `scales` is B's zero points, then the multipliers. beta is the
-    // output's zero point, and the activation's a and b its bounds.
+    // The addend holds A's row sums; `scales` is B's zero points, the multipliers, then more bias.
+    // beta is the output's zero point, and the activation's a and b its bounds.
     const view_t table = {0, p.n, 1};
     x -= added * load_terms(job.scales, BITS32, table, false, 0, lanes);
+    x += load_terms(job.scales, BITS32, table, false, 2, lanes);
     const float_vec scaled = JOIN(convert_float, N0)(JOIN(as_int, N0)(x)) *
                              JOIN(as_float, N0)(load_terms(job.scales, BITS32, table, false, 1, lanes));
     x = JOIN(as_uint, N0)(JOIN(convert_int, N0)(clamp(rint(scaled) + p.beta, p.activation_b, p.activation_a)));

@@ -61,7 +61,7 @@ def _cut(
     return item_rows, item_columns, items
 
 
-def _items(
+def spread_items(
     profile: Profile, problem: Problem, tile: tuple[int, int], most: tuple[int, int]
 ) -> Fields:
     """Spreads tiles over the cores, and splits K where there are too few."""
@@ -76,23 +76,24 @@ def _items(
     return {"item_rows": item_rows, "item_columns": item_columns, "split_k": splits}
 
 
-def _cache_blocks(profile: Profile, problem: Problem, tile: tuple[int, int]) -> Fields:
+def cache_blocks(profile: Profile, problem: Problem, tile: tuple[int, int]) -> Fields:
     """Blocks for a B that several tiles of rows reuse."""
     k, floats = problem.k, _cache_floats(profile)
     # A transposed B is fetched along K, so its runs are longer in deeper, narrower blocks.
     usual = 2 * _DEPTH if problem.b_order == "column" else _DEPTH
     depth = min(usual if k > 1.5 * usual else k, floats // (4 * max(tile[1], 16)) // 16 * 16)
     depth = round_up(ceil_div(k, ceil_div(k, depth)), 16)
-    columns = max(tile[1], min(1024, floats * 7 // 16 // depth, 98304 // max(depth, 192)))
+    # A shallow K is bound by its stores, which are fastest in long runs.
+    columns = max(tile[1], min(floats * 7 // 16, 3 * 2**15 if depth > 64 else 2**16) // depth)
     # With one block of K no sums wait, so nothing limits the rows.
     rows = 2**15 if k <= depth else min(480, floats // 2 // columns)
-    return {"depth_block": depth, **_items(profile, problem, tile, (rows, columns))}
+    return {"depth_block": depth, **spread_items(profile, problem, tile, (rows, columns))}
 
 
 def _dot(profile: Profile, problem: Problem) -> Fields:
     m0 = 1 if problem.m == 1 else 4 if profile.registers >= 32 and problem.m > 2 else 2
     n0 = min(8, profile.registers // 2 // m0)
-    items = _items(profile, problem, (m0, n0), (2 * _FEW_ROWS, 2**15))
+    items = spread_items(profile, problem, (m0, n0), (2 * _FEW_ROWS, 2**15))
     sizes = {"m0": m0, "n0": n0, "k0": profile.vector_width}
     return {"body": "dot", "work_group": (1, 1), **sizes, **items}
 
@@ -102,14 +103,14 @@ def _sweep(profile: Profile, problem: Problem) -> Fields:
     m, width, many = problem.m, profile.vector_width, profile.registers >= 32
     m0, blocks = (1, 8) if m == 1 else (8 if many else 4, 2)
     columns = min(4096, _cache_floats(profile) // 2 // round_up(m, m0))
-    items = _items(profile, problem, (m0, blocks * width), (_FEW_ROWS, columns))
+    items = spread_items(profile, problem, (m0, blocks * width), (_FEW_ROWS, columns))
     # Narrow rows make one stream anyway. Wide ones that are a power of two apart share cache sets.
     depth = 128 if problem.n <= 128 else 8 if problem.n % 512 == 0 and m <= 8 else 16
     return {"m0": m0, "n_blocks": blocks, "n0": width, "k0": 4, "depth_block": depth, **items}
 
 
 def _blocked(profile: Profile, problem: Problem) -> Fields:
-    width, blocks, m = profile.vector_width, _tile_blocks(profile), problem.m
+    width, blocks, (m, n) = profile.vector_width, _tile_blocks(profile), problem[:2]
     fields: Fields = {"m0": _TILE_ROWS, "n_blocks": blocks, "n0": width, "k0": width}
     if problem.packed or "int" in problem.dtype:
         info = problem.packed or packing(profile, problem.n, problem.k, problem.dtype)
@@ -119,20 +120,30 @@ def _blocked(profile: Profile, problem: Problem) -> Fields:
             # Each panel is then one stream. With more than a tile of rows it must stay in cache.
             m0 = 1 if m == 1 else 4 if m <= 4 else _TILE_ROWS
             depth = min(4096 if m <= m0 else 1024, _cache_floats(profile) // 2 // m0)
-            items = _items(profile, problem, (m0, blocks * info.n0), (_FEW_ROWS, depth // 2))
+            items = spread_items(profile, problem, (m0, blocks * info.n0), (_FEW_ROWS, depth // 2))
             return fields | items | {"m0": m0, "depth_block": depth}
     else:
         fields["stage_rhs"] = True
-    return fields | _cache_blocks(profile, problem, (fields["m0"], blocks * fields["n0"]))
+        if n < width:  # Narrower vectors, so that whole ones still fit the matrix.
+            narrow = 8 if n >= 8 else 4 if n >= 4 else 2
+            fields |= {"m0": 8 if blocks == 4 else 6, "n_blocks": 2, "n0": narrow, "k0": narrow}
+        elif n <= 3 * width and blocks == 4:
+            fields |= {"m0": 8, "n_blocks": 3}
+    tile = fields["m0"], fields["n_blocks"] * fields["n0"]
+    return fields | cache_blocks(profile, problem, tile)
 
 
 def _should_swap(profile: Profile, problem: Problem) -> bool:
     """Vectors run along N, so it should be the long side, and the contiguous one of the output."""
     m, n, k = problem[:3]
-    if problem.packed or problem.patches:
+    if problem.packed or problem.patches or "int" in problem.dtype:
         return False
-    if n <= profile.vector_width // 2 and m > 4 * n and (k >= 32 or n == 1):
+    if n < profile.vector_width // 2 and m > 4 * n and (k >= 32 or n == 1):
         return True
+    # A transposed A is best copied in blocks, as B is. A deep K pays for the scattered stores.
+    if problem.a_order == "column" and k >= 512 and m >= profile.vector_width:
+        if problem.b_order == "column" or n <= min(m, 128):
+            return True
     return problem.out_order == "column" and m >= min(n, profile.vector_width)
 
 
@@ -162,6 +173,6 @@ def schedule(profile: Profile, problem: Problem, blocks: GemmConfig) -> GemmConf
         return blocks
     count = max(1, min(8, (profile.registers - 2) // (blocks.m0 + 1)))
     count = max(1, count // ceil_div(blocks.n0, profile.vector_width))
-    fields = _cache_blocks(profile, problem, (blocks.m0, count * blocks.n0))
+    fields = cache_blocks(profile, problem, (blocks.m0, count * blocks.n0))
     fields |= {"split_k": 1, "stage_rhs": True, "stage_lhs": "16" in problem.dtype}
     return replace(blocks, body="blocked", n_blocks=count, **fields)

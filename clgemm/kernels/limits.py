@@ -42,8 +42,8 @@ def config_faults(profile: Profile, problem: Problem, config: GemmConfig) -> Ite
     yield from choice_faults("body", config.body, BODIES)
     body = BODIES[config.body]
     if config.swap_operands:
-        if problem.packed or problem.patches:
-            yield "swap_operands=True needs plain matrices on both sides; use False"
+        if problem.packed or problem.patches or "int" in problem.dtype:
+            yield "swap_operands=True needs plain float matrices on both sides; use False"
         problem = problem.transposed()
     if problem.packed:
         yield from _conflicts(problem.packed, config)

@@ -14,8 +14,10 @@ from clgemm.kernels.limits import config_faults
 from clgemm.kernels.multiply import multiply_stage
 from clgemm.kernels.product import ABSENT, Access, Product, Split
 from clgemm.kernels.reshape import reshape_stage
+from clgemm.kernels.round_rows import round_rows_stage
 from clgemm.layout import Blocked
 from clgemm.profiles import Profile
+from clgemm.quantization.formats import rounds_rows
 from clgemm.runtime.images import Export, image_stride
 from clgemm.runtime.launch import IMAGE, PACKED_A, PACKED_B, PARTS, Launch
 from clgemm.views import require_allocatable
@@ -68,6 +70,11 @@ class _Builder:
         if not rhs.blocked and (config.kernel != "native" or (integer and not holds_words(rhs, k))):
             rhs = self.pack(product, PACKED_B, config.rhs_info.layout(n, k), config.export_to_image)
             product = product._replace(rhs=rhs)
+        if rounds_rows(rhs.format) and config.body == "groups":
+            stage, rounded, words = round_rows_stage(profile, product)
+            self.reserve("a, rounded to int8,", rounded, words)
+            self.steps += stage.launches(profile)
+            product = product._replace(lhs=rounded)
         depth = k
         if config.split_k > 1:
             depth = round_up(ceil_div(k, config.split_k), BODIES[config.body].depth_step(config))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from clgemm.checks import round_up
 from clgemm.config import GemmConfig, Problem
+from clgemm.dtypes import BY_NAME
 from clgemm.kernels.bodies.base import (
     PACKING_KNOBS,
     PLANNER_KNOBS,
@@ -33,6 +34,7 @@ def _blocking(config: GemmConfig, m: int, n: int, depth: int) -> Geometry:
 class BlockedBody(Body):
     files = ("blocked",)
     lhs_across = False
+    reads_quantized = True
     free_knobs = ("split_k", "item_rows", "item_columns", "depth_block")
     knobs = {  # noqa: RUF012
         "m0": range(1, 9),
@@ -49,6 +51,8 @@ class BlockedBody(Body):
     }
 
     def faults(self, profile: Profile, problem: Problem, config: GemmConfig) -> Iterator[str]:
+        if problem.b_dtype not in BY_NAME and not config.stage_rhs:
+            yield f"stage_rhs=False cannot read {problem.b_dtype} weights; use True"
         yield from register_faults("m0 * n0 * n_blocks", config.m0 * config.n0 * config.n_blocks)
         size = _blocking(config, problem.m, problem.n, problem.k).local_bytes
         yield from local_memory_faults(profile, "item_rows, item_columns and depth_block", size)
