@@ -11,6 +11,7 @@ from clgemm.api.matmul_kernels import (
     ReshapedRhsMatmulKernel,
 )
 from clgemm.api.packed import PackedMatrix, QuantizedMatrix, pack, pack_gguf
+from clgemm.api.quantized import quantized_gemm
 from clgemm.api.reshape_kernels import ReshapeLhsKernel, ReshapeRhsKernel
 from clgemm.api.whole import Gemm
 from clgemm.config import GemmConfig, GemmInfo, LhsInfo, RhsInfo
@@ -55,6 +56,7 @@ __all__ = [
     "pack",
     "pack_conv2d",
     "pack_gguf",
+    "quantized_gemm",
     "record_shapes",
     "tune",
 ]
