@@ -18,7 +18,8 @@ from clgemm.config import GemmConfig, GemmInfo, LhsInfo, RhsInfo
 from clgemm.descriptors import Matrix, MatrixDescriptor, Vector, VectorDescriptor
 from clgemm.errors import DeviceError, Error, Status, ValidationError
 from clgemm.kernels.window import Window
-from clgemm.runtime.devices import default_queue, pin_pocl_threads
+from clgemm.runtime import environment
+from clgemm.runtime.devices import default_queue
 from clgemm.shapes import Shape
 from clgemm.tuner import record_shapes, tune
 
@@ -61,4 +62,4 @@ __all__ = [
     "tune",
 ]
 
-pin_pocl_threads()
+environment.prepare()

@@ -20,17 +20,6 @@ If OCL_ICD_VENDORS is set, it must name a folder of .icd files."""
 _lock = threading.Lock()
 
 
-def pin_pocl_threads() -> None:
-    """Unpinned, PoCL's workers often wake on one core and a short launch takes twice as long.
-
-    PoCL pins worker i to core i, so this is right only when it may use every core.
-    """
-    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) == os.cpu_count():
-        limits = ("POCL_MAX_PTHREAD_COUNT", "POCL_CPU_MAX_CU_COUNT")
-        if not any(name in os.environ for name in limits):
-            os.environ.setdefault("POCL_AFFINITY", "1")
-
-
 @cache
 def profile_of(device: cl.Device) -> Profile:
     return read_profile(device)

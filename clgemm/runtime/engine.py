@@ -97,7 +97,7 @@ class Engine:
             if needs:
                 scratch = self.pool.lend(queue)
                 scratch.provide(self.context, needs, buffers)
-            if scratch and scratch.event:
+            if scratch and scratch.event and scratch.is_busy:
                 wait = [*wait, scratch.event]
             try:
                 if wait:
