@@ -133,14 +133,13 @@ INLINE void stage_rhs(__local value_vec *panels, problem_t p, source_t rhs, int 
 
 INLINE void finish_tile(problem_t p, job_t job, __local const sum_vec *saved, int row, int rows, int column)
 {
-    NO_UNROLL for (int j = 0; j < N_BLOCKS && column < p.n; ++j, column += N0) {
-        const lanes_t lanes = lanes_from(p, block_start(RHS, column, p.n), column);
-        if (is_whole(lanes, p.out) && rows == M0) {
-            UNROLL for (int i = 0; i < M0; ++i)
-                finish(p, job, saved[i * N_BLOCKS + j], row + i, (lanes_t){column, 0, N0});
-        } else {
-            NO_UNROLL for (int i = 0; i < rows; ++i) finish(p, job, saved[i * N_BLOCKS + j], row + i, lanes);
-        }
+    // Stores go along rows, so that neighbouring vectors complete each other's cache lines.
+    const int whole = p.out.column == 1 ? min(N_BLOCKS, (p.n - column) / N0) : 0;
+    NO_UNROLL for (int i = 0; i < rows; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
+        if (j < whole) finish(p, job, saved[i * N_BLOCKS + j], row + i, (lanes_t){column + j * N0, 0, N0});
+    NO_UNROLL for (int j = whole; j < N_BLOCKS && column + j * N0 < p.n; ++j) {
+        const lanes_t lanes = lanes_from(p, block_start(RHS, column + j * N0, p.n), column + j * N0);
+        NO_UNROLL for (int i = 0; i < rows; ++i) finish(p, job, saved[i * N_BLOCKS + j], row + i, lanes);
     }
 }
 

@@ -31,7 +31,7 @@ INLINE int block_start(format_t f, int x, int extent)
 INLINE void locate_block(source_t *lines, format_t f, view_t view, source_t data, int start,
                          int extent)
 {
-    const int block = (uint)start / f.block, group = max(f.group, 1);
+    const uint block = (uint)start / f.block, group = max(f.group, 1);
     const int first = f.group ? block / group * view.row + block % group * f.group_step : start;
     UNROLL for (int i = 0; i < f.block; ++i) {
         if (f.x_step) lines[i] = AT(AT(data, f.type, first), f.type, i * f.x_step);

@@ -19,23 +19,34 @@ INLINE void store_run(target_t to, const value_t *from, int step, int count)
     else UNROLL for (int i = 0; i < count; ++i) ((__global value_t *)to)[i] = run[i];
 }
 
+INLINE void pack_edge(problem_t p, source_t source, target_t target, int x, int k)
+{
+    source_t packed[M0];
+    locate_block(packed, TARGET, p.out, target, x, x + M0);
+    __global value_t *to = (__global value_t *)packed[0] + depth_offset(TARGET, p.out, p, k);
+    NO_UNROLL for (int i = 0; i < M0; ++i) NO_UNROLL for (int j = 0; j < K0; ++j) {
+        value_t value = 0;
+        if (x + i < p.m && k + j < p.k)
+            value = ((__global const value_t *)source)[plane_offset(p.lhs, LHS_PLANES, x + i) + (k + j) * p.lhs.column];
+        to[i * RHS_X_STEP + j * RHS_K_STEP] = value;
+    }
+}
+
 INLINE void pack_block(problem_t p, source_t source, target_t target, int x, int k)
 {
     source_t lines[M0], packed[M0];
-    locate_block(packed, TARGET, p.out, target, x, x + M0);
-    const int offset = depth_offset(TARGET, p.out, p, k);
-    if (x + M0 > p.m || k + K0 > p.k) {
-        NO_UNROLL for (int i = 0; i < M0; ++i) NO_UNROLL for (int j = 0; j < K0; ++j) {
-            value_t value = 0;
-            if (x + i < p.m && k + j < p.k)
-                value = ((__global const value_t *)source)[plane_offset(p.lhs, LHS_PLANES, x + i) +
-                                                           (k + j) * p.lhs.column];
-            ((__global value_t *)packed[0])[offset + i * RHS_X_STEP + j * RHS_K_STEP] = value;
-        }
-        return;
-    }
     value_t block[K0 * M0];
+    locate_block(packed, TARGET, p.out, target, x, x + M0);
     locate_block(lines, LHS, p.lhs, source, x, p.m);
+    const int offset = depth_offset(TARGET, p.out, p, k);
+#if ACROSS && ON_CPU
+    // Both sides jump at the next k, which no hardware prefetcher follows. This doubles the speed.
+    const long ahead = offset + RHS_BLOCK_STEP + (uint)x / M0 % RHS_GROUP * (M0 * K0 - RHS_GROUP_STEP);
+    UNROLL for (int i = 0; i < M0 * K0; i += 16) {
+        PREFETCH(AT(packed[0], RHS_TYPE, ahead + i));
+        PREFETCH(AT(lines[0], LHS_TYPE, (long)(k + K0 + ((uint)x % 16 * K0 + i) / 16) * p.lhs.column));
+    }
+#endif
 #if SQUARE_BLOCKS && M0 == N0 && LHS_K_STEP == 1 && RHS_X_STEP == 1
     value_vec turned[K0];
     load_turned(turned, LHS, lines, k);
@@ -62,10 +73,18 @@ __kernel void reshape(problem_t p, source_t restrict source, target_t restrict t
     target = AT(target, RHS_TYPE, batch_offset(p.out, outer, inner));
     const int end_x = min(first_x + p.item_rows, p.end_row);
     const int end_k = min(first_k + p.item_columns, p.end_column);
+    const int whole_x = min(end_x, p.m - M0 + 1), whole_k = min(end_k, p.k - K0 + 1);
 #if ACROSS
-    for (int k = first_k; k < end_k; k += K0) for (int x = first_x; x < end_x; x += M0)
+    for (int k = first_k; k < end_k; k += K0) {
+        int x = first_x;
+        if (k < whole_k) for (; x < whole_x; x += M0) pack_block(p, source, target, x, k);
+        for (; x < end_x; x += M0) pack_edge(p, source, target, x, k);
+    }
 #else
-    for (int x = first_x; x < end_x; x += M0) for (int k = first_k; k < end_k; k += K0)
+    for (int x = first_x; x < end_x; x += M0) {
+        int k = first_k;
+        if (x < whole_x) for (; k < whole_k; k += K0) pack_block(p, source, target, x, k);
+        for (; k < end_k; k += K0) pack_edge(p, source, target, x, k);
+    }
 #endif
-        pack_block(p, source, target, x, k);
 }

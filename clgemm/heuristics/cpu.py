@@ -46,7 +46,8 @@ def _cut(
     options = []
     for wanted in {round_up(least_down, step) for step in (1, 2, min(4, cores), cores)}:
         down = ceil_div(tall, item_tall := ceil_div(tall, wanted))
-        for wanted in {least_across, round_up(least_across, cores // gcd(cores, down * batch))}:
+        step = cores // gcd(cores, down * batch)
+        for wanted in {least_across, (even := round_up(least_across, step)), even + step}:
             across = ceil_div(wide, item_wide := ceil_div(wide, wanted))
             items = down * across * batch
             waves = ceil_div(items, cores)

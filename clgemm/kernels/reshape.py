@@ -40,7 +40,7 @@ def reshape_stage(
     if profile.is_cpu:
         read = written = 1
         # Long runs along the source's memory, and enough of the other side to fill cache lines.
-        rows, columns = (512, 32) if across else (32, 512)
+        rows, columns = (1024, 128) if across else (32, 4096)
         geometry = Geometry(round_up(rows, block), round_up(columns, k0), 0, (1, 1))
     else:
         geometry = Geometry(block, k0, 0, (16, 8))
