@@ -20,7 +20,8 @@ class RowMajor:
         return row * self.stride + column
 
     def inverse(self, offset: Index) -> Coordinate:
-        return divmod(widen(offset), self.stride)
+        row, column = divmod(widen(offset), self.stride)
+        return row, column
 
     def capacity(self, extent: Extent) -> int:
         return int(extent[0]) * self.stride

@@ -1,0 +1,104 @@
+// The body for GPUs with fast local memory. While the group multiplies one pair of tiles from local
+// memory, the next pair travels through registers into a second buffer.
+//
+// Each work-item sums M0 x (N_BLOCKS * N0) results, and N0 is 4. Where the tile needs fewer than
+// THREADS work-items, PARTS teams share out each tile's depths: that fills a GPU from few results.
+// Tiles are stored k-major, SIDE_PITCH apart and SIDE_SIZE in all.
+
+#define COLUMNS (TILE_N / (N_BLOCKS * N0))
+#define TEAM (THREADS / PARTS)
+#define DEPTH (TILE_K / PARTS)
+typedef JOIN(VALUE_T, 4) chunk_t;
+
+// A tile that is turned on its way in is skewed, to spread those writes over the banks.
+INLINE int tile_offset(side_t s, uint x, uint k)
+{
+    return s.along_k && s.tile >= 4 ? k * (s.tile + 4) + k / 8 * 8 + x : k * s.tile + x;
+}
+
+INLINE void fetch(chunk_t *to, side_t s, view_t view, problem_t p, const source_t *lines, int first, int end)
+{
+    EACH_CHUNK(s) {
+        const bool inside = chunk_is_before(s, i, end - first);
+        source_t from = chunk_source(lines, i, s, view, p, first);
+        to[i] = 0;
+        if (inside) to[i] = s.width == 4 ? load4(from, s.f.type, true) : (chunk_t)load(from, s.f.type, false);
+    }
+}
+
+INLINE void deposit(__local value_t *own, side_t s, const chunk_t *from)
+{
+    EACH_CHUNK(s) {
+        const int2 step = chunk_at(s, i * THREADS);
+        __local value_t *to = own + tile_offset(s, step.x, step.y);
+        const value_t values[4] = {from[i].x, from[i].y, from[i].z, from[i].w};
+        if (s.width == 4 && !s.along_k) *(__local chunk_t *)to = from[i];
+        else UNROLL for (int j = 0; j < s.width; ++j) to[tile_offset(s, 0, j)] = values[j];
+    }
+}
+
+// Reads the work-item's share of one depth. Its vectors of B are spread over the tile, so that
+// neighbours read neighbouring banks.
+INLINE void read_depth(value_t *a, value_vec *b, __local const value_t *a_tile, __local const value_t *b_tile, int k)
+{
+    a_tile += tile_offset(LHS_SIDE, 0, k);
+    UNROLL for (int i = 0; i < M0; ++i)
+        if (M0 < 4) a[i] = a_tile[i];
+        else if (i % 4 == 0) vstore4(*(__local const chunk_t *)(a_tile + i), 0, a + i);
+    UNROLL for (int j = 0; j < N_BLOCKS; ++j)
+        b[j] = *(__local const value_vec *)(b_tile + tile_offset(RHS_SIDE, j * COLUMNS * N0, k));
+}
+
+STAGED void multiply(MULTIPLY_ARGUMENTS)
+{
+    __local chunk_t shared[LOCAL_BYTES / sizeof(chunk_t)];
+    OPEN_TILE();
+
+    // Neighbours pair up in both directions, which halves the passes of NVIDIA's 16-byte reads.
+    const uint pair = TILE_M > M0 ? 2 : 1, member = THREAD % TEAM, part = PARTS > 1 ? THREAD / TEAM : 0;
+    const int row = (member / (pair * COLUMNS) * pair + member % pair) * M0, column = member / pair % COLUMNS * N0;
+    __local value_t *const a_tile = (__local value_t *)shared, *const b_tile = a_tile + LHS_SIZE;
+    __local value_t *a_read = a_tile + tile_offset(LHS_SIDE, row, part * DEPTH);
+    __local value_t *b_read = b_tile + tile_offset(RHS_SIDE, column, part * DEPTH);
+    __local value_t *a_write = a_tile + tile_offset(LHS_SIDE, OWN_CHUNK(LHS_SIDE, 0).x, OWN_CHUNK(LHS_SIDE, 0).y);
+    __local value_t *b_write = b_tile + tile_offset(RHS_SIDE, OWN_CHUNK(RHS_SIDE, 0).x, OWN_CHUNK(RHS_SIDE, 0).y);
+
+    chunk_t a_next[LHS_CHUNKS], b_next[RHS_CHUNKS];
+    value_t a[2][M0];
+    value_vec b[2][N_BLOCKS];
+    sum_vec sums[M0][N_BLOCKS];
+#define EACH_SUM UNROLL for (int i = 0; i < M0; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
+#define FETCH(k) fetch(a_next, LHS_SIDE, p.lhs, p, a_lines, k, job.end_k), fetch(b_next, RHS_SIDE, p.rhs, p, b_lines, k, job.end_k)
+#define DEPOSIT() deposit(a_write, LHS_SIDE, a_next), deposit(b_write, RHS_SIDE, b_next)
+    EACH_SUM sums[i][j] = 0;
+    FETCH(job.first_k);
+    DEPOSIT();
+    FETCH(job.first_k + TILE_K);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    read_depth(a[0], b[0], a_read, b_read, 0);
+
+    NO_UNROLL for (int k = job.first_k, swap = LHS_SIZE + RHS_SIZE; k < job.end_k; k += TILE_K, swap = -swap) {
+        UNROLL for (int depth = 0; depth < DEPTH; ++depth) {
+            // Buffers swap one depth early, so that there is work to do while the first reads land.
+            // A fetch at the top of the loop would be sunk to its use by NVIDIA's compiler.
+            if (depth == DEPTH - 1) {
+                a_read += swap, b_read += swap, a_write += swap, b_write += swap;
+                DEPOSIT();
+                barrier(CLK_LOCAL_MEM_FENCE);
+                FETCH(k + 2 * TILE_K);
+            }
+            const int now = depth % 2;
+            read_depth(a[!now], b[!now], a_read, b_read, (depth + 1) % DEPTH);
+            EACH_SUM sums[i][j] = multiply_add(sums[i][j], a[now][i], b[now][j]);
+        }
+    }
+
+    NO_UNROLL for (int round = 0; round < TILE_M / ROUND_ROWS; ++round) {
+        barrier(CLK_LOCAL_MEM_FENCE);
+        EACH_SUM if ((row + i) / ROUND_ROWS == round) {
+            __local sum_t *to = sums_at(shared, part, row + i, column + j * COLUMNS * N0);
+            *(__local sum_vec *)to = sums[i][j];
+        }
+        finish_round(p, job, shared, origin, round);
+    }
+}

@@ -1,0 +1,93 @@
+// What the bodies that stage tiles in local memory share. A work-group of THREADS computes
+// TILE_M x TILE_N results, TILE_K depths at a time. All four are powers of two.
+//
+// A tile is fetched in chunks of SIDE_WIDTH elements along the operand's contiguous side, so that
+// neighbouring work-items read neighbouring bytes. The host picks a width that keeps each chunk
+// aligned and wholly inside or outside the matrix. Depths past the end are fetched as zero; an x
+// past the edge repeats the last, and is dropped at the end.
+
+#define THREAD ((uint)get_local_id(0))
+#define STAGED __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
+
+typedef struct { format_t f; int tile, width, along_k, is_lhs; } side_t;
+#define LHS_SIDE ((side_t){LHS, TILE_M, LHS_WIDTH, LHS_ALONG_K, true})
+#define RHS_SIDE ((side_t){RHS, TILE_N, RHS_WIDTH, RHS_ALONG_K, false})
+#define CHUNKS(tile, width) (((tile) * TILE_K / (width) + THREADS - 1) / THREADS)
+#define LHS_CHUNKS CHUNKS(TILE_M, LHS_WIDTH)
+#define RHS_CHUNKS CHUNKS(TILE_N, RHS_WIDTH)
+#define EACH_CHUNK(s)                                                                              \
+    UNROLL for (int i = 0; i < CHUNKS(s.tile, s.width); ++i)                                       \
+        if (s.tile * TILE_K / s.width >= THREADS || THREAD < s.tile * TILE_K / s.width)
+
+// Where a chunk lies in its tile, as (x, k).
+INLINE int2 chunk_at(side_t s, uint chunk)
+{
+    const uint across = (s.along_k ? TILE_K : s.tile) / s.width;
+    const int2 at = (int2)(chunk % across * s.width, chunk / across);
+    return s.along_k ? at.yx : at;
+}
+#define OWN_CHUNK(s, i) (chunk_at(s, THREAD) + chunk_at(s, (i) * THREADS))
+
+INLINE void locate_chunks(source_t *lines, side_t s, view_t view, problem_t p, source_t data, int first, int extent)
+{
+    if (!s.f.patches) data = AT(data, s.f.type, depth_offset(s.f, view, p, chunk_at(s, THREAD).y));
+    if (!s.f.group) s.f.block = 1;
+    EACH_CHUNK(s) {
+        const uint last = s.along_k ? extent - 1 : (extent - 1) / s.width * s.width;
+        const uint x = min((uint)(first + OWN_CHUNK(s, i).x), last);
+        source_t block[16];
+        locate_block(block, s.f, view, data, x - x % s.f.block, extent);
+        lines[i] = AT(block[0], s.f.type, x % s.f.block * s.f.x_step);
+    }
+}
+
+INLINE bool chunk_is_before(side_t s, int i, int depth)
+{
+    return chunk_at(s, THREAD).y < depth - chunk_at(s, i * THREADS).y;
+}
+
+// Chunk i of the tile that starts at depth k. Outside patches, the sum is the same for the whole
+// group, so a GPU's scalar unit computes it.
+INLINE source_t chunk_source(const source_t *lines, int i, side_t s, view_t view, problem_t p, int k)
+{
+    if (s.f.patches) return AT(lines[i], s.f.type, depth_offset(s.f, view, p, k + OWN_CHUNK(s, i).y));
+    const int step = depth_offset(s.f, view, p, chunk_at(s, i * THREADS).y);
+    return AT(lines[i], s.f.type, depth_offset(s.f, view, p, k) + step);
+}
+
+// The (column, row) of this group's tile. Groups that run together take bands of eight tiles down,
+// so that they share both operands in the cache.
+INLINE int2 tile_origin(problem_t p)
+{
+    const uint across = get_num_groups(0), band = get_group_id(1) / 8 * 8;
+    const uint height = min(8u, (uint)get_num_groups(1) - band);
+    const uint index = ((uint)get_group_id(1) - band) * across + (uint)get_group_id(0);
+    return (int2)(p.first_column + index / height * TILE_N, p.first_row + (band + index % height) * TILE_M);
+}
+
+#define OPEN_TILE()                                                                                \
+    const job_t job = OPEN_JOB(p.first_slice + get_group_id(2));                                   \
+    const int2 origin = tile_origin(p);                                                            \
+    source_t a_lines[LHS_CHUNKS], b_lines[RHS_CHUNKS];                                             \
+    locate_chunks(a_lines, LHS_SIDE, p.lhs, p, AT(lhs, LHS_TYPE, job.lhs), origin.y, p.m);         \
+    locate_chunks(b_lines, RHS_SIDE, p.rhs, p, AT(rhs, RHS_TYPE, job.rhs), origin.x, p.n)
+
+// Results leave through local memory, ROUND_ROWS rows at a time and SUMS_PITCH apart, so that
+// stores coalesce and the epilogue is compiled once. PARTS partial sums are added in a fixed order.
+INLINE __local sum_t *sums_at(__local void *shared, uint part, uint row, uint column)
+{
+    return (__local sum_t *)shared + (part * ROUND_ROWS + row % ROUND_ROWS) * SUMS_PITCH + column;
+}
+
+INLINE void finish_round(problem_t p, job_t job, __local void *shared, int2 origin, int round)
+{
+    barrier(CLK_LOCAL_MEM_FENCE);
+    NO_UNROLL for (uint vector = THREAD; vector < ROUND_ROWS * TILE_N / N0; vector += THREADS) {
+        const int x = vector % (TILE_N / N0) * N0, y = vector / (TILE_N / N0);
+        const int column = origin.x + x, row = origin.y + round * ROUND_ROWS + y;
+        if (column >= min(p.end_column, p.n) || row >= min(p.end_row, p.m)) continue;
+        sum_vec sums = *(__local sum_vec *)sums_at(shared, 0, y, x);
+        UNROLL for (int part = 1; part < PARTS; ++part) sums += *(__local sum_vec *)sums_at(shared, part, y, x);
+        finish(p, job, sums, row, lanes_from(p, column, column));
+    }
+}
