@@ -11,6 +11,7 @@
 #define PANEL (RHS_GROUP * N0)
 #define BLOCK_WORDS (2 * GROUP_WORDS * PANEL + PANEL / 2)
 #define MIDDLE (HEADERS == 2 ? 0 : 1 << (CODE_BITS - 1))  // the code of zero, where there is one
+#define ALIGNED (!ON_CPU && RHS_GROUP % 2 == 0)
 #define to_floats JOIN(convert_float, N0)
 
 DEFINE_LOAD(load_bits, uint, N0)
@@ -32,19 +33,16 @@ INLINE group_t load_half_block(problem_t p, source_t rhs, uint column, uint bloc
     group_t group;
     UNROLL for (int i = 0; i < GROUP_WORDS; ++i) {
         source_t from = AT(AT(words, BITS32, x), BITS32, (second * GROUP_WORDS + i) * PANEL);
-        group.words[i] = load_bits_vec(from, BITS32, !ON_CPU);
-#if ON_CPU && (defined(__x86_64__) || defined(__aarch64__))
-        if (x * 4 % 64 == 0) __builtin_prefetch((const void *)(size_t)(from + 2048));
-#endif
+        group.words[i] = load_bits_vec(from, BITS32, ALIGNED);
     }
-    group.scale = load_vec(HEADERS ? header : scales, F16, !ON_CPU);
+    group.scale = load_vec(HEADERS ? header : scales, F16, ALIGNED);
     group.least = 0;
 #if HEADERS == 2
-    const word_vec factors = load_bits_vec(scales, BITS16, !ON_CPU);
+    const word_vec factors = load_bits_vec(scales, BITS16, ALIGNED);
     group.scale *= to_floats(as_ints(factors & 255));
-    group.least = load_vec(AT(header, F16, PANEL), F16, !ON_CPU) * to_floats(as_ints(factors >> 8));
+    group.least = load_vec(AT(header, F16, PANEL), F16, ALIGNED) * to_floats(as_ints(factors >> 8));
 #elif HEADERS == 1
-    group.scale *= to_floats(BYTE(load_bits_vec(scales, BITS16, !ON_CPU), N0, true, second));
+    group.scale *= to_floats(BYTE(load_bits_vec(scales, BITS16, ALIGNED), N0, true, second));
 #endif
     return group;
 }

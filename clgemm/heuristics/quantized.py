@@ -14,7 +14,7 @@ _FEW_ROWS = 16  # Above this, a CPU gains by expanding each weight once into its
 
 def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
     """Panels of a CPU's tile, or of a GPU's cache lines in 128-bit loads."""
-    n0, h0 = (profile.vector_width, 4) if profile.is_cpu else (4, 16)
+    n0, h0 = (profile.vector_width, 1) if profile.is_cpu else (4, 16)
     return RhsInfo(n0, GROUP_DEPTH, h0, transpose=True, interleave=True)
 
 

@@ -25,9 +25,9 @@ def find_format(format: Any, allowed: Collection[str]) -> Format:
 
 def layout_faults(info: RhsInfo) -> Iterator[str]:
     yield from choice_faults("with quantized weights, n0", info.n0, (4, 8, 16))
-    if info.h0 % 2 or info != RhsInfo(info.n0, GROUP_DEPTH, info.h0, True, True):
+    if info != RhsInfo(info.n0, GROUP_DEPTH, info.h0, True, True):
         yield (
-            f"{info} cannot hold quantized weights; use k0={GROUP_DEPTH}, an even h0, "
+            f"{info} cannot hold quantized weights; use k0={GROUP_DEPTH}, "
             "rhs_transpose=True, rhs_interleave=True and export_to_image=False"
         )
 
