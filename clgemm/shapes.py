@@ -104,7 +104,11 @@ class Shape:
     def checked(self) -> "Shape":
         """This shape in the one form that equal shapes share, or a ValidationError."""
         refuse(self.faults())
-        if not self.format:
+        if self.format:
+            dtypes.require(
+                f"with {self.format} weights, a", dtypes.BY_NAME[self.dtype], dtypes.FLOATS
+            )
+        else:
             b_dtype = self.b_dtype or self.dtype
             dtypes.result_type(dtypes.BY_NAME[self.dtype], dtypes.BY_NAME[b_dtype])
         m, n, k, batch = map(int, self.sizes)

@@ -89,6 +89,8 @@ def tune(
         raise ValidationError(f"budget={budget} is not supported; use over 0 to {MAX_BUDGET:g} s")
     if start is not None:
         refuse(record_faults("start", start, GemmConfig))
+    if not isinstance(output, str | os.PathLike | None):
+        raise ValidationError(f"output={output!r} is not supported; use a path")
     if queue is not None and not isinstance(queue, cl.CommandQueue):
         raise ValidationError(f"queue={queue!r} is not supported; use a pyopencl.CommandQueue")
     device = (queue or default_queue()).device

@@ -22,7 +22,7 @@ _RHS_LAYOUT = ("h0", "rhs_transpose", "rhs_interleave", "export_to_image")
 # How often a change of each field is worth its time, against 1 for the others.
 _PROMISE = {
     **dict.fromkeys((*_LHS_LAYOUT, *_RHS_LAYOUT[:3]), 0.4),
-    **{"k0": 0.4, "swap_operands": 0.4, "kernel": 0.6, "stage_rhs": 1.5},
+    **{"k0": 0.6, "swap_operands": 0.4, "kernel": 0.6, "stage_rhs": 1.5},
 }
 _REPAIRS = 40
 
