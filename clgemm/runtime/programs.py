@@ -1,7 +1,6 @@
 """Building the files of cl_kernels/ into programs."""
 
 import warnings
-import zlib
 from collections.abc import Mapping
 from functools import cache
 from importlib import resources
@@ -42,12 +41,10 @@ def _read(name: str) -> str:
 
 def build(context: cl.Context, device: cl.Device, source: Source) -> Program:
     """Compile a source. pyopencl, or the driver itself, keeps the binary on disk."""
-    # Two versions of PoCL share a cache folder, and crash on each other's entries.
-    options = f"{source.options} -DDRIVER={zlib.crc32(device.platform.version.encode())}"
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(context, source.text).build(options, [device])
+            program = cl.Program(context, source.text).build(source.options, [device])
         kernel = cl.Kernel(program, source.entry)
     except cl.Error as error:
         raise DeviceError(f"{source.entry} failed to build on {device.name}:\n{error}") from error
