@@ -8,13 +8,12 @@ from typing import Any
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from clgemm import dtypes
+from clgemm import dtypes, heuristics
 from clgemm.activation import Activation, resolve
 from clgemm.api.call import Call, Ready
 from clgemm.api.operands import Operand, new_array, on_device
 from clgemm.api.packed import PackedMatrix, pack
 from clgemm.checks import MAX_SIZE, is_integer, range_faults, record_faults
-from clgemm.choice import choose_packing
 from clgemm.config import GemmConfig, rhs_fields
 from clgemm.errors import ValidationError, refuse
 from clgemm.plan.convolution import (
@@ -170,7 +169,7 @@ def pack_conv2d(w: Any, groups: int = 1, queue: cl.CommandQueue | None = None) -
 
     (*patch, outputs), size = source.shape, dtype.itemsize
     n, k = outputs // groups, prod(patch)
-    info = choose_packing(profile, outputs or 1, k or 1, dtypes.NAMES[dtype])
+    info = heuristics.packing(profile, outputs or 1, k or 1, dtypes.NAMES[dtype])
     if patch[2] % info.k0 and patch[:2] != [1, 1]:
         # Runs of a patch would end inside a block, which only evenly spaced depths allow.
         info = replace(info, transpose=False, interleave=True, export_to_image=False)
