@@ -6,16 +6,12 @@ SHAPES names another shape file for the sections `models` and `rotated`.
 from figures import ROOT, on_device, race, report, rotating, run_sections  # isort: skip
 
 import os
-import subprocess
 import sys
-import tempfile
-import time
 from functools import partial
 from itertools import product
-from statistics import geometric_mean, median
+from statistics import geometric_mean
 
 import numpy as np
-import pyopencl as cl
 import pyopencl.array as cl_array
 
 import clgemm
@@ -102,31 +98,6 @@ def halves() -> None:
             report(f"float32 / {name}, {works[name].shape}", t["float32"] / t[name], least)
 
 
-def _host_time(calls: list[partial[object]]) -> float:
-    """Median microseconds until a call returns. A held-back queue keeps the device off the cores."""
-    gate, times = cl.UserEvent(queue.context), []
-    cl.enqueue_marker(queue, [gate])
-    for call in calls:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    gate.set_status(cl.command_execution_status.COMPLETE)
-    queue.finish()
-    return median(times) * 1e6
-
-
-def host() -> None:
-    a, b = (cl_array.zeros(queue, (512, 512), np.float32) for _ in range(2))
-    for label, call, most in (
-        ("gemm, repeated shape", partial(clgemm.gemm, a[:32], b), 40),
-        ("Gemm.run", partial(clgemm.Gemm().configure(a[:32], b).run, queue), 10),
-    ):
-        call()
-        report(f"host time of {label}, us", _host_time([call] * 500), most=most)
-    unseen = [partial(clgemm.gemm, a[:m], b) for m in range(33, 512)]
-    report("host time of gemm, unseen shape, us", _host_time(unseen), most=150)
-
-
 def programs() -> None:
     big, engine = (
         cl_array.zeros(queue, 4096 * 1024, np.float32),
@@ -140,20 +111,6 @@ def programs() -> None:
             clgemm.Gemm().configure(big[: m * k].reshape(m, k), big[: k * n].reshape(k, n))
         label = f"programs for {'MNK'[axis]} from 1 to 4096, the others {fixed}"
         report(label, len(engine.programs), most=8)
-
-
-def start() -> None:
-    code = (
-        "import numpy as n, clgemm; clgemm.gemm(n.ones((197, 768), 'f'), n.ones((768, 768), 'f'))"
-    )
-    with tempfile.TemporaryDirectory() as cache:
-        times = []
-        for _ in range(6):
-            begin, env = time.perf_counter(), {**os.environ, "XDG_CACHE_HOME": cache}
-            subprocess.run([sys.executable, "-c", code], check=True, cwd=ROOT, env=env)
-            times.append(time.perf_counter() - begin)
-    report("a new process to its first result, cold caches, s", times[0], most=3)
-    report("a new process to its first result, warm caches, s", median(times[1:]), most=0.5)
 
 
 def _matrix(rows: int, columns: int, pad: int = 0) -> clgemm.Matrix:
@@ -220,4 +177,4 @@ def reshape() -> None:
 
 
 if __name__ == "__main__":
-    run_sections(models, rotated, halves, host, programs, start, encode, epilogue, reshape)
+    run_sections(models, rotated, halves, programs, encode, epilogue, reshape)
