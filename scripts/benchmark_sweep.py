@@ -189,7 +189,9 @@ def command_line() -> None:
     command = [sys.executable, "-m", "clgemm", "bench", *shapes, "--against", "numpy", "--json"]
     printed = subprocess.run(command, check=True, cwd=ROOT, capture_output=True).stdout
     rows = json.loads(printed)["results"]
-    _worst("OpenBLAS / clgemm bench", {row["shape"]: row["peers"]["numpy"]["speedup"] for row in rows})
+    _worst(
+        "OpenBLAS / clgemm bench", {row["shape"]: row["peers"]["numpy"]["speedup"] for row in rows}
+    )
 
 
 if __name__ == "__main__":
