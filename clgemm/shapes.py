@@ -14,12 +14,13 @@ from clgemm import dtypes
 from clgemm.checks import MAX_INDEX, MAX_SIZE, choice_faults, flag_faults, range_faults
 from clgemm.config import Problem, RhsInfo
 from clgemm.errors import ValidationError, refuse
+from clgemm.quantization import formats
 
 MAX_FILE_BYTES = 2**22
 SIZES = ("m", "n", "k", "batch")
 ORDERS = ("row", "column", "strided")
 TYPES = tuple(dtypes.NAMES[dtype] for dtype in dtypes.OPERANDS)
-FORMATS = ("q8_0", "q4_0", "q4_k", "q6_k")
+FORMATS = tuple(name + rows for rows in ("", formats.INT8_ROWS) for name in formats.FORMATS)
 
 _TYPED = re.compile(r"[-+]?\d+(\s*[x\N{MULTIPLICATION SIGN}]\s*[-+]?\d+)+", re.IGNORECASE)
 # Three digits after a point, or a leading zero, may be a group of thousands.
@@ -97,6 +98,9 @@ class Shape:
         yield from choice_faults("dtype", self.dtype, TYPES)
         if self.b_dtype:
             yield from choice_faults("b_dtype", self.b_dtype, TYPES + FORMATS)
+        found = formats.format_named(self.b_dtype) if self.format else None
+        if found and found.name not in formats.QUANTIZERS and (k % found.depth or batch > 1):
+            yield f"{self} cannot be {found.name}; use batch 1 and a k in steps of {found.depth}"
         for name in ("a_order", "b_order", "out_order"):
             yield from choice_faults(name, getattr(self, name), ORDERS)
         yield from flag_faults(self, "packed", "half_math")

@@ -9,10 +9,11 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 
 from clgemm import dtypes
-from clgemm.api.packed import pack
+from clgemm.api.packed import pack, pack_gguf
 from clgemm.bench.verify import Array, Reference
 from clgemm.config import GemmConfig
 from clgemm.errors import DeviceError, ValidationError
+from clgemm.quantization.formats import BLOCK, QUANTIZERS, Format, format_named, rounds_rows
 from clgemm.runtime.devices import profile_of
 from clgemm.shapes import Shape
 
@@ -48,6 +49,15 @@ def _random(rng: "np.random.Generator", shape: tuple[int, ...], name: str) -> Ar
     return values.astype(dtype, copy=False)
 
 
+def _random_blocks(rng: "np.random.Generator", shape: Shape, format: Format) -> Array:
+    """A GGUF tensor of a format that `pack` cannot quantize to."""
+    blocks = rng.integers(0, 256, (shape.n, shape.k // format.depth, format.size), np.uint8)
+    halves = blocks.view(np.float16)
+    scales = halves[..., -1:] if format.name == "q6_k" else halves[..., : format.headers]
+    scales[:] = rng.uniform(2**-12, 2**-11, scales.shape)
+    return blocks.reshape(shape.n, -1)
+
+
 def _stored_shape(batch: int, rows: int, columns: int, order: str) -> tuple[int, ...]:
     sides = {"row": (rows, columns), "column": (columns, rows), "strided": (rows, 2 * columns)}
     return (batch,) * (batch > 1) + sides[order]
@@ -73,6 +83,10 @@ class Workload:
             _in_order(self._a, shape.a_order),
             _in_order(self._b, shape.b_order),
         )
+        if rounds_rows(shape.format):
+            # Rows that int8 holds exactly, so that the usual error bound applies.
+            self.host_a[:] = np.round(self.host_a * 127) / 128
+            self.host_a[..., ::BLOCK] = 127 / 128
         result = self._a.dtype if shape.format else dtypes.result_type(self._a.dtype, self._b.dtype)
         self._blank = np.full(
             _stored_shape(batch, m, n, shape.out_order),
@@ -97,8 +111,14 @@ class Workload:
         """B as the shape says that it is stored. If packed, then anew, in `config`'s layout."""
         if not self.shape.packed:
             return self.plain_b
-        source = self.host_b if self.shape.format else self.plain_b
-        return pack(source, format=self.shape.format, config=config, queue=self.queue)
+        if not self.shape.format:
+            return pack(self.plain_b, config=config, queue=self.queue)
+        format = format_named(self.shape.format)
+        options: dict[str, Any] = {"int8_rows": rounds_rows(self.shape.format), "config": config}
+        if format.name in QUANTIZERS:
+            return pack(self.host_b, format=format.name, queue=self.queue, **options)
+        blocks = _random_blocks(np.random.default_rng(0), self.shape, format)
+        return pack_gguf(blocks, format.name, self.queue, **options)
 
     @cached_property
     def reference(self) -> Reference:

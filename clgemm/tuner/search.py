@@ -8,17 +8,21 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
+from heapq import nlargest
 from math import sqrt
 from statistics import median
 
 from clgemm.config import GemmConfig
-from clgemm.tuner.space import Candidate, Move, Space
+from clgemm.tuner.space import Candidate, Move, Space, recipe
 from clgemm.tuner.worker import CandidateError, Worker
 
 # A candidate's time limit: this many usual builds, or seconds if more, plus that many calls.
 BUILD_ALLOWANCE, LEAST_LIMIT, CALL_ALLOWANCE = 5, 6.0, 100
 _CLOSE = 1.06  # A glance this near the best is followed by a race with it.
-_HOPELESS = 1e-3  # The search ends early when no move promises more.
+_OFFERING = 5  # families whose moves are considered
+_MOST_LUCK = 2.0
+_HOPELESS = 3e-3  # The search ends early when no move promises more.
 
 
 @dataclass
@@ -31,6 +35,10 @@ class Point:
     def config(self) -> GemmConfig:
         return self.candidate.config
 
+    @cached_property
+    def recipe(self) -> Hashable:
+        return recipe(self.config)
+
 
 @dataclass
 class Experience:
@@ -38,6 +46,7 @@ class Experience:
 
     built: set[Hashable] = field(default_factory=set)
     build_seconds: list[float] = field(default_factory=list)
+    recipes: set[Hashable] = field(default_factory=set)  # likely to need no build
     broken: set[frozenset[Hashable]] = field(default_factory=set)
     winners: list[GemmConfig] = field(default_factory=list)
 
@@ -75,46 +84,56 @@ class Search:
         """Offer configs that no short path may lead to, each with its promise."""
         for promise, candidate in seeds:
             if candidate:
-                self._seeds.append(Move(("seed", candidate.config.body), promise, candidate))
+                config = candidate.config
+                self._seeds.append(Move(config.body, promise, config, (), recipe(config)))
+        self._seeds.sort(key=lambda move: -move.promise)
 
     def run(self, deadline: float) -> None:
         while (left := deadline - time.monotonic()) > 0 and (step := self._next(left)):
-            self._try(*step)
-            self.tick()
+            origin, move = step
+            candidate = self.space.repaired(move.config, move.changed)
+            if candidate and self._is_open(candidate):
+                builds = not candidate.programs <= self.experience.built
+                if self._cost(builds) < left:
+                    self._try(origin, move, candidate)
+                    self.tick()
 
-    def _cost(self, candidate: Candidate) -> float:
-        builds = sum(isinstance(p, tuple) for p in candidate.programs - self.experience.built)
-        return 0.005 + 3 * self.best.seconds + sqrt(builds) * self.experience.usual_build
+    def _cost(self, builds: bool) -> float:
+        # A new family also needs some time for its run-time fields.
+        return 0.005 + 3 * self.best.seconds + 1.3 * builds * self.experience.usual_build
 
     def _luck_key(self, origin: Point | None, move: Move) -> Hashable:
         # What was learnt of a run-time field says little about it in another family.
-        within = origin and origin.candidate.programs == move.candidate.programs
-        return move.kind, within and move.candidate.programs
+        return move.kind, origin and origin.recipe == move.recipe and origin.recipe
 
     def _next(self, left: float) -> tuple[Point | None, Move] | None:
+        """Takes the move with the most promise for its cost off its list."""
         points = sorted(self.families.values(), key=lambda point: point.seconds)
         explored = Counter(point.config.body for point in points)
         fastest = {point.config.body: point.seconds for point in reversed(points)}
-        offers: list[tuple[float, Point | None, list[Move]]] = [(1.0, None, self._seeds)]
-        for point in points:
+
+        def standing_of(point: Point) -> float:
             # A body gets the benefit of the doubt until a few of its programs have been tried.
             body = point.config.body
             standing = min(1.0, self.best.seconds / fastest[body]) ** min(2 + explored[body], 8)
-            standing *= (fastest[body] / point.seconds) ** 12
-            if standing > 0.02:
-                if point.moves is None:
-                    point.moves = list(self.space.moves(point.config))
-                offers.append((standing, point, point.moves))
+            return standing * (fastest[body] / point.seconds) ** 12
+
+        offers: list[tuple[float, Point | None, list[Move]]] = [(1.0, None, self._seeds)]
+        for point in nlargest(_OFFERING, points, key=standing_of):
+            if point.moves is None:
+                point.moves = sorted(self.space.moves(point.config), key=lambda m: -m.promise)
+            offers.append((standing_of(point), point, point.moves))
+        thrift = [(cost < left) / sqrt(cost) for cost in map(self._cost, (False, True))]
         chosen, highest = None, 0.0
         for standing, origin, moves in offers:
-            moves[:] = [move for move in moves if self._is_open(move.candidate)]
-            for move in moves:
-                promise = standing * move.promise * self._luck[self._luck_key(origin, move)]
-                cost = self._cost(move.candidate)
-                # A new family needs some time after its build for its run-time fields.
-                if promise > _HOPELESS and 1.3 * cost < left and promise / sqrt(cost) > highest:
-                    chosen, highest = (origin, move), promise / sqrt(cost)
-        return chosen
+            for index, move in enumerate(moves):
+                if standing * move.promise * _MOST_LUCK * thrift[0] < highest:
+                    break
+                promise = standing * move.promise * self._luck.get(self._luck_key(origin, move), 1)
+                worth = promise * thrift[move.recipe not in self.experience.recipes]
+                if promise > _HOPELESS and worth > highest:
+                    chosen, highest = (origin, moves, index), worth
+        return chosen and (chosen[0], chosen[1].pop(chosen[2]))
 
     def _is_open(self, candidate: Candidate) -> bool:
         return candidate.key not in self.tried and candidate.programs not in self.experience.broken
@@ -122,6 +141,7 @@ class Search:
     def _glance(self, candidate: Candidate, limit: float | None) -> float:
         self.tried.add(candidate.key)
         ready, seconds = self.worker.glance(candidate.config, limit)
+        self.experience.recipes.add(recipe(candidate.config))
         if not candidate.programs <= self.experience.built:
             self.experience.build_seconds.append(max(ready - seconds, 0.01))
             self.experience.built |= candidate.programs
@@ -153,8 +173,8 @@ class Search:
         is_new = point.candidate.programs not in self.families
         return is_new and point.seconds < 1.5 * self.best.seconds
 
-    def _try(self, origin: Point | None, move: Move) -> None:
-        candidate, key = move.candidate, self._luck_key(origin, move)
+    def _try(self, origin: Point | None, move: Move, candidate: Candidate) -> None:
+        key = self._luck_key(origin, move)
         before = (origin or self.best).seconds
         try:
             point = self._measure(candidate)
@@ -166,7 +186,7 @@ class Search:
             return
         gain = before / point.seconds
         if gain > 1.02:
-            self._luck[key] = min(2.0, 2 * sqrt(self._luck[key]))
+            self._luck[key] = min(_MOST_LUCK, 2 * sqrt(self._luck[key]))
         else:
             self._luck[key] *= max(0.1, 0.5 * gain**4)
         family = self.families.get(candidate.programs)

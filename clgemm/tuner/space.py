@@ -1,9 +1,9 @@
 """The configs that can run one problem, and the moves between them, from the bodies' own knobs."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from itertools import islice
+from itertools import islice, product
 from math import log2, prod
 from typing import Any, NamedTuple
 
@@ -34,9 +34,19 @@ class Candidate(NamedTuple):
 
 
 class Move(NamedTuple):
-    kind: tuple[Any, ...]  # moves of one kind tend to succeed or fail together
+    """A config to try. Planning it takes as long as a small timing, so that waits for its turn."""
+
+    kind: Hashable  # moves of one kind tend to succeed or fail together
     promise: float
-    candidate: Candidate
+    config: GemmConfig
+    changed: Collection[str]
+    recipe: Hashable
+
+
+def recipe(config: GemmConfig) -> Hashable:
+    """The fields that a build depends on."""
+    free = BODIES[config.body].free_knobs
+    return *(v for name, v in vars(config).items() if name not in free), config.split_k > 1
 
 
 def _distance(old: Any, new: Any) -> float:
@@ -94,11 +104,10 @@ class Space:
             fixed = not self.free_layout or config.kernel == "native"
             layout = rhs_fields(self.problem.packed) if fixed else {}
             config = replace(config, kernel=kernel, **layout)
-        return self._repaired(config, {})
+        return self.repaired(config)
 
-    def _repaired(self, config: GemmConfig, changes: dict[str, Any]) -> Candidate | None:
-        """`config` with `changes`, and if that cannot run, with the smallest one that helps."""
-        config = replace(config, **changes)
+    def repaired(self, config: GemmConfig, fixed: Collection[str] = ()) -> Candidate | None:
+        """`config`, or if that cannot run, the nearest that can with one field changed."""
         if found := self.candidate(config):
             return found
         free = BODIES[config.body].free_knobs
@@ -106,7 +115,7 @@ class Space:
             (
                 (_distance(getattr(config, name), value) + (name not in free), name, value)
                 for name in self._fields(config)
-                if name not in changes
+                if name not in fixed
                 for value in self._values(config, name)
             ),
             key=lambda repair: repair[0],
@@ -161,10 +170,11 @@ class Space:
                         1 / max(1.0, _distance(getattr(config, side), value)),
                         {side: value, **changes},
                     )
-        for first, second in (("item_rows", "item_columns"), ("item_columns", "depth_block")):
-            if first in fields and second in fields:
-                for factor in (0.25, 0.5, 2, 4):
-                    yield 0.5, self._scaled(config, {first: factor, second: 1 / factor})
+        for pair in (("item_rows", "item_columns"), ("item_columns", "depth_block")):
+            if {*pair} <= {*fields}:
+                for factors in product((0.25, 0.5, 2, 4), repeat=2):
+                    if factors[0] * factors[1] == 1 or factors in ((0.5, 0.5), (2, 2)):
+                        yield 0.5, self._scaled(config, dict(zip(pair, factors, strict=True)))
         if config.kernel == "native" and "h0" in BODIES[config.body].knobs:
             panels = RhsInfo(
                 config.n0, config.k0, config.n_blocks, transpose=False, interleave=True
@@ -192,13 +202,16 @@ class Space:
                 and "h0" in self._fields(config)
             ):
                 changes["h0"] = changes["n_blocks"]  # Panels stay one tile wide.
-            if changes and (candidate := self._repaired(config, changes)):
-                ratio = self.plausibility(candidate.config) / own
-                yield Move((config.body, *kind), promise * ratio, candidate)
+            if changes:
+                moved = replace(config, **changes)
+                promise *= self.plausibility(moved) / own
+                yield Move((config.body, *kind), promise, moved, changes, recipe(moved))
 
     def opening(self, name: str) -> Candidate | None:
         """A first config for a body, from its knobs and the device's limits alone."""
         knobs, plain = BODIES[name].knobs, GemmConfig()
+        if "work_group" not in knobs and not self.profile.is_cpu:
+            return None  # Lone work-items could hold a GPU until its watchdog resets it.
         middle: dict[str, Any] = {
             field: getattr(plain, field)
             if getattr(plain, field) in values
@@ -243,6 +256,8 @@ class Space:
             )
             across *= ceil_div(lanes, profile.vector_width)
             height = min(config.m0, m)
+            if "work_group" in body.knobs and "work_group" not in body.free_knobs:
+                factors.append(prod(config.work_group) ** -0.5)  # Its work-items take turns.
             factors.append(min(1.0, lanes / profile.vector_width))
             factors.append(height * across / (height + across) / min(m, 4))
             factors.append(min(1.0, (profile.registers - 2) / (config.m0 * across + across)) ** 4)

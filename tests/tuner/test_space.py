@@ -15,6 +15,11 @@ SHAPES = [
 ]
 
 
+def neighbours(space, config):
+    candidates = (space.repaired(move.config, move.changed) for move in space.moves(config))
+    return [candidate.config for candidate in candidates if candidate]
+
+
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @pytest.mark.parametrize("gpu", [None, "adreno-740"])
 def test_every_move_can_run_and_keeps_a_packed_layout(profile, gpu, shape):
@@ -23,7 +28,7 @@ def test_every_move_can_run_and_keeps_a_packed_layout(profile, gpu, shape):
     space = Space(profile, shape, problem.packed)
     openings = [found.config for found in map(space.opening, BODIES) if found]
     for start in (heuristics.choose(profile, problem), *openings):
-        configs = [move.candidate.config for move in space.moves(start)]
+        configs = neighbours(space, start)
         assert configs
         assert not any(next(config_faults(profile, problem, config), None) for config in configs)
 
@@ -32,8 +37,8 @@ def test_two_moves_reach_every_field_of_the_mobile_body():
     profile, shape = named_profile("adreno-740"), Shape(256, 256, 2048)
     space = Space(profile, shape, None)
     start = space.opening("tile").config
-    first = [move.candidate.config for move in space.moves(start)]
+    first = neighbours(space, start)
     packed = next(config for config in first if config.kernel == "reshaped")
-    reached = [*first, *(move.candidate.config for move in space.moves(packed))]
+    reached = [*first, *neighbours(space, packed)]
     for field in BODIES["tile"].knobs:
         assert len({getattr(config, field) for config in reached}) > 1, field
