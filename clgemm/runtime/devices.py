@@ -3,6 +3,7 @@
 import os
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import pyopencl as cl
@@ -20,19 +21,27 @@ If OCL_ICD_VENDORS is set, it must name a folder of .icd files."""
 _lock = threading.Lock()
 
 
+def is_embedded(device: cl.Device) -> bool:
+    """Whether its driver is the PoCL that pip installs with clgemm."""
+    return "PoCL 3.0-rc2" in device.platform.version
+
+
 @cache
 def profile_of(device: cl.Device) -> Profile:
-    return read_profile(device)
+    profile = read_profile(device)
+    if is_embedded(device) and "AMD" in device.vendor and profile.vector_width > 8:
+        # Its compiler is older than AMD's AVX-512, whatever width it reports.
+        return replace(profile, vector_width=8, registers=16, dot="none")
+    return profile
 
 
 def _rank(device: cl.Device) -> tuple[bool, ...]:
     """GPUs first, and the faster of two drivers for the same hardware."""
     platform = device.platform
     emulated = "llvmpipe" in device.name or "Oclgrind" in platform.name
-    embedded_pocl = "PoCL 3.0-rc2" in platform.version
     on_gpu = bool(device.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR))
     mesa = platform.name in ("rusticl", "Clover")
-    return emulated, not on_gpu, bool(device.host_unified_memory), mesa, embedded_pocl
+    return emulated, not on_gpu, bool(device.host_unified_memory), mesa, is_embedded(device)
 
 
 def all_devices() -> list[cl.Device]:

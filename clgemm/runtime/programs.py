@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyopencl as cl
 
 from clgemm.errors import DeviceError
+from clgemm.runtime.devices import is_embedded
 
 
 class Source(NamedTuple):
@@ -41,10 +42,11 @@ def _read(name: str) -> str:
 
 def build(context: cl.Context, device: cl.Device, source: Source) -> Program:
     """Compile a source. pyopencl, or the driver itself, keeps the binary on disk."""
+    text = _read("embedded") * is_embedded(device) + source.text
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(context, source.text).build(source.options, [device])
+            program = cl.Program(context, text).build(source.options, [device])
         kernel = cl.Kernel(program, source.entry)
     except cl.Error as error:
         raise DeviceError(f"{source.entry} failed to build on {device.name}:\n{error}") from error
