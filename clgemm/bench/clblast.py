@@ -133,11 +133,16 @@ class CLBlast:
     def tuned(self, a: Array, b: Array, out: Array) -> tuple[str, Contestant]:
         """The fastest of `variants` on these operands, and its name."""
         variants = self.variants(a, b, out)
-        times = {}
+        times, failure = {}, None
         for name, variant in variants.items():
-            variant.prepare()
-            sample(variant)
-            times[name] = take_turn(variant, 0.01)
+            try:
+                variant.prepare()
+                sample(variant)
+                times[name] = take_turn(variant, 0.01)
+            except DeviceError as error:  # Some sets ask for a work-group that a shape cannot fill.
+                failure = error
+        if failure and not times:
+            raise failure
         for _ in range(2):
             close = [name for name in times if times[name] < 1.5 * min(times.values())]
             for name in close if len(close) > 1 else ():

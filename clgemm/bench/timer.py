@@ -29,6 +29,9 @@ class Timing(NamedTuple):
     def seconds(self) -> float:
         return median(self.turns)
 
+    def then(self, later: "Timing") -> "Timing":
+        return Timing(self.turns + later.turns)
+
     def speedup_over(self, other: "Timing") -> float:
         """The median ratio within a round, which slow spells cancel out of."""
         return median(theirs / ours for ours, theirs in zip(self.turns, other.turns, strict=True))

@@ -16,7 +16,6 @@ from clgemm.bench.timer import (
     Contestant,
     Timing,
     sample,
-    take_turn,
     time_interleaved,
     wait_until_idle,
 )
@@ -65,12 +64,12 @@ class Bench:
             self.burst = 1 if profile_of(self.queue.device).is_cpu else min(fitting + 1, MAX_BURST)
         return contestant
 
-    def glance(self, config: GemmConfig) -> tuple[float, float]:
-        """The seconds that a config takes to get ready, and roughly those of a call."""
+    def build(self, config: GemmConfig) -> tuple[float, float]:
+        """The seconds that a config takes to get ready, and those of one call."""
         start = time.perf_counter()
         contestant = self._contestant(config)
         ready = time.perf_counter() - start
-        return ready, take_turn(contestant, TURN, self.burst)
+        return ready, sample(contestant)
 
     def race(self, configs: Sequence[GemmConfig], rounds: int) -> list[Timing]:
         contestants = dict(enumerate(map(self._contestant, configs)))

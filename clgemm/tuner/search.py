@@ -8,18 +8,18 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from heapq import nlargest
 from math import sqrt
 from statistics import median
 
+from clgemm.bench.timer import Timing
 from clgemm.config import GemmConfig
-from clgemm.tuner.space import Candidate, Move, Space, recipe
+from clgemm.tuner.space import Candidate, Move, Space
 from clgemm.tuner.worker import CandidateError, Worker
 
 # A candidate's time limit: this many usual builds, or seconds if more, plus that many calls.
 BUILD_ALLOWANCE, LEAST_LIMIT, CALL_ALLOWANCE = 5, 6.0, 100
-_CLOSE = 1.06  # A glance this near the best is followed by a race with it.
+_TOO_SLOW_TO_RACE = 0.02  # seconds a call, for a config that is far behind
 _OFFERING = 5  # families whose moves are considered
 _MOST_LUCK = 2.0
 _HOPELESS = 3e-3  # The search ends early when no move promises more.
@@ -28,16 +28,13 @@ _HOPELESS = 3e-3  # The search ends early when no move promises more.
 @dataclass
 class Point:
     candidate: Candidate
+    recipe: Hashable
     seconds: float  # on one scale for the whole search, whatever the clock speed does meanwhile
     moves: list[Move] | None = None
 
     @property
     def config(self) -> GemmConfig:
         return self.candidate.config
-
-    @cached_property
-    def recipe(self) -> Hashable:
-        return recipe(self.config)
 
 
 @dataclass
@@ -66,7 +63,6 @@ class Search:
         self.tried: set[Hashable] = set()
         self._seeds: list[Move] = []
         self._luck: defaultdict[Hashable, float] = defaultdict(lambda: 1.0)
-        self._pace = 1.0  # the best's latest time, over its time on the search's scale
 
     @property
     def best(self) -> Point:
@@ -74,10 +70,12 @@ class Search:
 
     def begin(self, candidate: Candidate) -> None:
         """Measure the config to beat. If that fails, CandidateError says why."""
-        self._glance(candidate, None)
+        self._build(candidate, None)
         self.worker.check(candidate.config)
         seconds = self.worker.race([candidate.config], 3)[0].seconds
-        self.families[candidate.programs] = Point(candidate, seconds)
+        self.families[candidate.programs] = Point(
+            candidate, self.space.recipe(candidate.config), seconds
+        )
         self.leaders.append(self.families[candidate.programs])
 
     def suggest(self, seeds: Iterable[tuple[float, Candidate | None]]) -> None:
@@ -85,7 +83,9 @@ class Search:
         for promise, candidate in seeds:
             if candidate:
                 config = candidate.config
-                self._seeds.append(Move(config.body, promise, config, (), recipe(config)))
+                self._seeds.append(
+                    Move(config.body, promise, config, (), self.space.recipe(config))
+                )
         self._seeds.sort(key=lambda move: -move.promise)
 
     def run(self, deadline: float) -> None:
@@ -100,7 +100,7 @@ class Search:
 
     def _cost(self, builds: bool) -> float:
         # A new family also needs some time for its run-time fields.
-        return 0.005 + 3 * self.best.seconds + 1.3 * builds * self.experience.usual_build
+        return 0.008 + 5 * self.best.seconds + 1.3 * builds * self.experience.usual_build
 
     def _luck_key(self, origin: Point | None, move: Move) -> Hashable:
         # What was learnt of a run-time field says little about it in another family.
@@ -138,40 +138,40 @@ class Search:
     def _is_open(self, candidate: Candidate) -> bool:
         return candidate.key not in self.tried and candidate.programs not in self.experience.broken
 
-    def _glance(self, candidate: Candidate, limit: float | None) -> float:
+    def _build(self, candidate: Candidate, limit: float | None) -> float:
+        """Get a candidate ready, and return the seconds of one call."""
         self.tried.add(candidate.key)
-        ready, seconds = self.worker.glance(candidate.config, limit)
-        self.experience.recipes.add(recipe(candidate.config))
+        ready, seconds = self.worker.build(candidate.config, limit)
+        self.experience.recipes.add(self.space.recipe(candidate.config))
         if not candidate.programs <= self.experience.built:
             self.experience.build_seconds.append(max(ready - seconds, 0.01))
             self.experience.built |= candidate.programs
         return seconds
 
     def _measure(self, candidate: Candidate) -> Point:
+        """Race it with the best, for as long as it might be better."""
         best, config = self.best, candidate.config
-        limit = max(
-            LEAST_LIMIT, BUILD_ALLOWANCE * max(self.experience.build_seconds[-5:], default=0)
-        )
-        limit += CALL_ALLOWANCE * best.seconds
-        point = Point(candidate, self._glance(candidate, limit) / self._pace)
-        if point.seconds < _CLOSE * best.seconds or self._is_new_and_near(point):
-            for rounds in (2, 5):
-                theirs, ours = self.worker.race([best.config, config], rounds, 2 * limit)
-                self._pace = theirs.seconds / best.seconds
-                point.seconds = best.seconds / ours.speedup_over(theirs)
-                if point.seconds > 0.99 * best.seconds or point.seconds < 0.8 * best.seconds:
-                    break
-            if point.seconds < 0.99 * best.seconds:
-                self.worker.check(config, 2 * limit)
-                self.leaders.append(point)
-            else:
-                point.seconds = max(point.seconds, best.seconds * 1.001)
-        return point
-
-    def _is_new_and_near(self, point: Point) -> bool:
-        """A build is too dear to be judged by one glance."""
-        is_new = point.candidate.programs not in self.families
-        return is_new and point.seconds < 1.5 * self.best.seconds
+        slowest_build = max(self.experience.build_seconds[-5:], default=0)
+        limit = max(LEAST_LIMIT, BUILD_ALLOWANCE * slowest_build) + CALL_ALLOWANCE * best.seconds
+        seconds = self._build(candidate, limit)
+        ratio, ours, theirs = seconds / best.seconds, Timing(()), Timing(())
+        # A build is too dear to be judged in one round.
+        first = 1 if candidate.programs in self.families else 3
+        for rounds, bar in ((first, 1.04), (2, 0.99), (4, 0.99)):
+            if ratio > 3 and seconds > _TOO_SLOW_TO_RACE:
+                break
+            timings = self.worker.race([config, best.config], rounds, 2 * limit)
+            ours, theirs = ours.then(timings[0]), theirs.then(timings[1])
+            ratio = min(ours.turns) / min(theirs.turns)  # Noise only ever adds time.
+            if ratio < bar:
+                ratio = max(ratio, 1 / ours.speedup_over(theirs))
+            if ratio > bar:
+                break
+        else:
+            self.worker.check(config, 2 * limit)
+            self.leaders.append(Point(candidate, self.space.recipe(config), ratio * best.seconds))
+            return self.best
+        return Point(candidate, self.space.recipe(config), max(ratio, 1.001) * best.seconds)
 
     def _try(self, origin: Point | None, move: Move, candidate: Candidate) -> None:
         key = self._luck_key(origin, move)

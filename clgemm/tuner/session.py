@@ -195,7 +195,7 @@ class _Session:
             known = {config.body for config in configs}
             own = space.plausibility(configs[0])
             for config in configs:
-                yield 0.7 * min(1, space.plausibility(config) / own), space.adopt(config)
+                yield 0.5 * min(1, space.plausibility(config) / own), space.adopt(config)
         for name in BODIES:
             if name not in known and (candidate := space.opening(name)):
                 fits = BODIES[name].rhs_across or problem.b_order == "column" or problem.n == 1
@@ -254,7 +254,7 @@ class _Session:
         timings = dict.fromkeys(configs, Timing(()))
         for rounds in (_LEAST_ROUNDS + 4, _LEAST_ROUNDS, 2 * _LEAST_ROUNDS):
             for config, timing in zip(configs, self.worker.race(configs, rounds), strict=True):
-                timings[config] = Timing(timings[config].turns + timing.turns)
+                timings[config] = timings[config].then(timing)
             ours, theirs = timings[challenger], timings[rivals[0]]
             if is_faster(ours, theirs) or ours.speedup_over(theirs) <= LEAST_GAIN:
                 break

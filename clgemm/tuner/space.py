@@ -22,7 +22,7 @@ _RHS_LAYOUT = ("h0", "rhs_transpose", "rhs_interleave", "export_to_image")
 # How often a change of each field is worth its time, against 1 for the others.
 _PROMISE = {
     **dict.fromkeys((*_LHS_LAYOUT, *_RHS_LAYOUT[:3]), 0.4),
-    **{"k0": 0.6, "swap_operands": 0.4, "kernel": 0.6, "stage_rhs": 1.5},
+    **{"k0": 0.6, "swap_operands": 0.4, "kernel": 0.6, "stage_lhs": 0.6},
 }
 _REPAIRS = 40
 
@@ -41,12 +41,6 @@ class Move(NamedTuple):
     config: GemmConfig
     changed: Collection[str]
     recipe: Hashable
-
-
-def recipe(config: GemmConfig) -> Hashable:
-    """The fields that a build depends on."""
-    free = BODIES[config.body].free_knobs
-    return *(v for name, v in vars(config).items() if name not in free), config.split_k > 1
 
 
 def _distance(old: Any, new: Any) -> float:
@@ -96,6 +90,12 @@ class Space:
                 sized = self.profile.is_cpu and step.mode is Group.FREE
                 programs.add((step.source, step.group if sized else None))
         return Candidate(config, (problem.packed, *plan.steps), frozenset(programs))
+
+    def recipe(self, config: GemmConfig) -> Hashable:
+        """The fields that a build depends on: a quick stand-in for a candidate's programs."""
+        free = BODIES[config.body].free_knobs
+        fixed = (value for name, value in vars(config).items() if name not in free)
+        return *fixed, config.split_k > 1, self.profile.is_cpu and config.work_group
 
     def adopt(self, config: GemmConfig) -> Candidate | None:
         """A config from elsewhere, changed as little as it takes to run this problem."""
@@ -160,7 +160,8 @@ class Space:
         for name in fields:
             for value in self._values(config, name):
                 far = max(1.0, _distance(getattr(config, name), value))
-                yield _PROMISE.get(name, 1) / far, {name: value}
+                idle = name == "work_group" and self.profile.is_cpu
+                yield (0.2 if idle else _PROMISE.get(name, 1)) / far, {name: value}
         # A tile of another shape but about the same area: either side alone would spill or idle.
         for side in ("n_blocks", "n0"):
             if "m0" in fields and side in fields:
@@ -205,7 +206,7 @@ class Space:
             if changes:
                 moved = replace(config, **changes)
                 promise *= self.plausibility(moved) / own
-                yield Move((config.body, *kind), promise, moved, changes, recipe(moved))
+                yield Move((config.body, *kind), promise, moved, changes, self.recipe(moved))
 
     def opening(self, name: str) -> Candidate | None:
         """A first config for a body, from its knobs and the device's limits alone."""
@@ -247,6 +248,8 @@ class Space:
             factors.append(min(1.0, k / 1024))  # The output is then written across its rows.
         if config.kernel != "native" and not self.problem.packed:
             factors.append(min(1.0, m / 64))
+        if config.stage_rhs and not self.shape.format:
+            factors.append(min(1.0, 0.5 + m / 64))
         if config.kernel == "reshaped":
             factors.append(min(1.0, n / 512))
         if profile.is_cpu:

@@ -50,8 +50,8 @@ class Worker:
         """The time limit for a config that is expected to work."""
         return _START_SECONDS + (self.shape.flops / _SLOWEST_FLOPS if self.shape else 0)
 
-    def glance(self, config: GemmConfig, limit: float | None = None) -> tuple[float, float]:
-        ready, seconds = self._request("glance", (config,), limit)
+    def build(self, config: GemmConfig, limit: float | None = None) -> tuple[float, float]:
+        ready, seconds = self._request("build", (config,), limit)
         return ready, seconds
 
     def race(

@@ -46,7 +46,7 @@ class Simulated:
     def monotonic(self):
         return self.now
 
-    def glance(self, config, limit=None):
+    def build(self, config, limit=None):
         program = replace(config, work_group=None, split_k=config.split_k > 1)
         ready = 0.003 if program in self.built else 0.3
         self.now += ready
@@ -54,6 +54,7 @@ class Simulated:
         return ready, self.seconds(self.shape, config)
 
     def race(self, configs, rounds, limit=None):
+        self.now += 0.005 * rounds * len(configs)
         return [Timing(tuple(self.seconds(self.shape, c) for _ in range(rounds))) for c in configs]
 
     def check(self, config, limit=None):
