@@ -20,10 +20,10 @@ typedef struct {
     sum_vec sums[N_BLOCKS * M0];
 } tile_t;
 
+#define HALVES (CODE_BITS == 6 ? 1 : 2)  // of a block, under one scale
+
 #if INT8_ROWS
-// Only Q6_K changes its scale inside a block. Q8_0's codes get a sign where the device needs one.
-#define HALVES (CODE_BITS == 6 ? 1 : 2)
-#define FLIP (CODE_BITS == 8 && RHS_SIGNED)
+#define FLIP (CODE_BITS == 8 && RHS_SIGNED)  // gives the codes a sign, where the device needs one
 
 INLINE void add_block(tile_t *t, problem_t p, int block)
 {
@@ -50,20 +50,29 @@ INLINE void add_block(tile_t *t, problem_t p, int block)
     }
 }
 #else
+// With few rows it is less work to scale the sums than the weights.
+#define SCALE_SUMS (M0 <= 2 && HEADERS < 2)
+
 INLINE void add_block(tile_t *t, problem_t p, int block)
 {
+    sum_vec parts[N_BLOCKS * M0];
+    sum_vec *sums = SCALE_SUMS ? parts : t->sums;
     UNROLL for (int second = 0; second < 2; ++second) {
         group_t groups[N_BLOCKS];
         EACH_BLOCK groups[j] = load_half_block(p, t->b, t->columns[j], block, second);
+        if (second % HALVES == 0) EACH_BLOCK EACH_ROW parts[j * M0 + i] = 0;
         UNROLL for (int first = 0; first < GROUP_DEPTH; first += ROW_RUN) {
             value_t a[M0][ROW_RUN];
             const int step = depth_step(LHS, p.lhs), k = second * GROUP_DEPTH + first;
             EACH_ROW load_run(a[i], 1, ROW_RUN, LHS, AT(AT(t->a[i], LHS_TYPE, block * 32 * step), LHS_TYPE, k * step));
             UNROLL for (int depth = 0; depth < ROW_RUN; ++depth) EACH_BLOCK {
-                const value_vec b = weights_at(groups + j, first + depth);
-                EACH_ROW t->sums[j * M0 + i] = multiply_add(t->sums[j * M0 + i], a[i][depth], b);
+                const value_vec levels = levels_at(groups + j, first + depth);
+                const value_vec b = SCALE_SUMS ? levels : weights_of(groups + j, levels);
+                EACH_ROW sums[j * M0 + i] = multiply_add(sums[j * M0 + i], a[i][depth], b);
             }
         }
+        if (SCALE_SUMS && second % HALVES == HALVES - 1)
+            EACH_BLOCK EACH_ROW t->sums[j * M0 + i] += parts[j * M0 + i] * groups[j].scale;
     }
 }
 #endif
@@ -77,7 +86,7 @@ INLINE void add_slice(tile_t *t, problem_t p, int k)
         const group_t group = load_group(p, t->b, t->columns[j], k);
         word_vec codes = 0;
         UNROLL for (int quad = 0; quad < 4; ++quad) if (quad == k / 4 % 4) codes = codes_at(&group, quad);
-        const value_vec b = weights_in(&group, codes >> k % 4 * 8, 0);
+        const value_vec b = weights_of(&group, levels_in(codes >> k % 4 * 8, 0));
         EACH_ROW t->sums[j * M0 + i] = multiply_add(t->sums[j * M0 + i], a[i], b);
     }
 }

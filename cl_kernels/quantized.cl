@@ -1,5 +1,5 @@
-// The loader of quantized weights. Every format is unsigned codes, and a weight is
-// scale * code - offset. clgemm/quantization/panels.py writes the layout.
+// The loader of quantized weights. Every format is unsigned codes and their scales, in the layout that
+// clgemm/quantization/panels.py writes.
 //
 // B lies in panels of RHS_GROUP * N0 columns, p.rhs.row words apart. Each field runs across the
 // whole panel, so one vector load serves N0 columns. A block of 32 depths is two groups of
@@ -66,23 +66,31 @@ INLINE word_vec codes_at(const group_t *group, int quad)
 #endif
 }
 
-INLINE float_vec weights_in(const group_t *group, word_vec codes, int byte)
+// One byte of the codes, less MIDDLE.
+INLINE float_vec levels_in(word_vec codes, int byte)
 {
 #if CONVERT_BYTES
     // Mali converts any byte of a word in one instruction, and shifts at a quarter of that rate.
-    const int base = 0;
-    const float_vec x = to_floats(BYTE(codes, N0, false, byte));
+    return to_floats(BYTE(codes, N0, false, byte)) - (float)MIDDLE;
 #else
-    // A code at the top of the mantissa of `base` is base + code, with no conversion.
-    const int base = 1 << CODE_BITS, shift = 23 - CODE_BITS - 8 * byte;
-    const word_vec top = (shift < 0 ? codes >> -shift : codes << shift) & (base - 1) << (23 - CODE_BITS);
-    const float_vec x = JOIN(as_float, N0)(top | as_uint((float)base));
+    // In the mantissa of `base`, a code reads as base + code. NVIDIA's conversions are slower.
+    const float base = byte % 2 ? 0x1p15f : 0x1p23f;
+    const word_vec code = codes >> byte / 2 * 16 & 255 << byte % 2 * 8;
+    return JOIN(as_float, N0)(code | as_uint(base)) - (base + MIDDLE);
 #endif
-    const float_vec offset = group->scale * (float)(base + MIDDLE);
-    return x * group->scale - (HEADERS == 2 ? offset + group->least : offset);
+}
+
+INLINE float_vec levels_at(const group_t *group, int depth)
+{
+    return levels_in(codes_at(group, depth / 4), depth % 4);
+}
+
+INLINE float_vec weights_of(const group_t *group, float_vec levels)
+{
+    return HEADERS == 2 ? levels * group->scale - group->least : levels * group->scale;
 }
 
 INLINE float_vec weights_at(const group_t *group, int depth)
 {
-    return weights_in(group, codes_at(group, depth / 4), depth % 4);
+    return weights_of(group, levels_at(group, depth));
 }

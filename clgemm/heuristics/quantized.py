@@ -9,11 +9,9 @@ from clgemm.profiles import Profile
 from clgemm.quantization.formats import BLOCK, rounds_rows
 from clgemm.quantization.panels import GROUP_DEPTH
 
-_FEW_ROWS = 16  # Above this, a CPU gains by expanding each weight once into its cache.
-
 
 def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
-    """Panels of a CPU's tile, or of a GPU's cache lines in 128-bit loads."""
+    """Panels of a CPU's vector, or of a GPU's cache lines in 128-bit loads."""
     n0, h0 = (profile.vector_width, 1) if profile.is_cpu else (4, 16)
     return RhsInfo(n0, GROUP_DEPTH, h0, transpose=True, interleave=True)
 
@@ -24,14 +22,21 @@ def _tile_rows(m: int, most: int) -> int:
 
 
 def _on_cpu(profile: Profile, problem: Problem, base: GemmConfig) -> GemmConfig:
-    m, n = problem[:2]
-    if m > _FEW_ROWS and not rounds_rows(problem.b_dtype):
-        return replace(cpu.choose(profile, problem), stage_rhs=True)
-    m0 = _tile_rows(m, profile.registers // 4)
-    blocks = max(1, min(4, profile.registers // (2 * m0)))
-    columns = round_up(ceil_div(n, 4 * profile.compute_units), base.n0 * base.h0)
-    base = replace(base, item_rows=min(m, 256), item_columns=min(columns, 2**16))
-    return replace(base, m0=m0, n_blocks=blocks, work_group=(1, 1))
+    m, roomy = problem.m, profile.registers >= 32
+    if m <= 4 or rounds_rows(problem.b_dtype):
+        # Each block is a stream of its own, and one core needs several to use its bandwidth.
+        m0 = _tile_rows(m, 4)
+        blocks = 4 if roomy or m0 == 1 else 2
+    elif m <= 8 and problem.dtype == "float32":
+        m0, blocks = round_up(m, 2), 1
+    else:
+        # Enough rows to pay for expanding each weight once into the cache.
+        m0, blocks = 6, 4 if roomy else 2
+        fields = cpu.cache_blocks(profile, problem, (m0, blocks * base.n0))
+        fields |= {"body": "blocked", "stage_lhs": problem.dtype != "float32", "stage_rhs": True}
+        return replace(base, m0=m0, n_blocks=blocks, **fields)
+    fields = cpu.spread_items(profile, problem, (m0, blocks * base.n0), (128, 2048))
+    return replace(base, m0=m0, n_blocks=blocks, work_group=(1, 1), **fields)
 
 
 def _on_gpu(profile: Profile, problem: Problem, base: GemmConfig) -> GemmConfig:
