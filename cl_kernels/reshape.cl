@@ -24,11 +24,11 @@ INLINE void pack_edge(problem_t p, source_t source, target_t target, int x, int 
     source_t packed[M0];
     locate_block(packed, TARGET, p.out, target, x, x + M0);
     __global value_t *to = (__global value_t *)packed[0] + depth_offset(TARGET, p.out, p, k);
-    NO_UNROLL for (int i = 0; i < M0; ++i) NO_UNROLL for (int j = 0; j < K0; ++j) {
-        value_t value = 0;
-        if (x + i < p.m && k + j < p.k)
-            value = ((__global const value_t *)source)[plane_offset(p.lhs, LHS_PLANES, x + i) + (k + j) * p.lhs.column];
-        to[i * RHS_X_STEP + j * RHS_K_STEP] = value;
+    NO_UNROLL for (int i = 0; i < M0; ++i) {
+        const int depth = x + i < p.m ? p.k - k : 0;
+        const int start = plane_offset(p.lhs, LHS_PLANES, min(x + i, p.m - 1)) + k * p.lhs.column;
+        UNROLL for (int j = 0; j < K0; ++j)
+            to[i * RHS_X_STEP + j * RHS_K_STEP] = j < depth ? ((__global const value_t *)source)[start + j * p.lhs.column] : 0;
     }
 }
 

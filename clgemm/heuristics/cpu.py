@@ -28,9 +28,10 @@ def _cache_floats(profile: Profile) -> int:
 
 
 def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
-    """Panels one tile wide, in which each k is one run."""
+    """Panels one tile wide, or as wide as B, in which each k is one run."""
     integer = "int" in dtype
-    return RhsInfo(profile.vector_width, 4, _tile_blocks(profile), integer, not integer)
+    blocks = min(_tile_blocks(profile), ceil_div(n, profile.vector_width))
+    return RhsInfo(profile.vector_width, 4, blocks, integer, not integer)
 
 
 @lru_cache(maxsize=1024)
@@ -128,8 +129,8 @@ def _blocked(profile: Profile, problem: Problem) -> Fields:
         if n < width:  # Narrower vectors, so that whole ones still fit the matrix.
             narrow = 8 if n >= 8 else 4 if n >= 4 else 2
             fields |= {"m0": 8 if blocks == 4 else 6, "n_blocks": 2, "n0": narrow, "k0": narrow}
-        elif n <= 3 * width and blocks == 4:
-            fields |= {"m0": 8, "n_blocks": 3}
+    if n <= 3 * width and fields["n_blocks"] == 4:
+        fields |= {"m0": 8, "n_blocks": 3}
     tile = fields["m0"], fields["n_blocks"] * fields["n0"]
     return fields | cache_blocks(profile, problem, tile)
 
