@@ -12,7 +12,13 @@
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
+// Mesa inlines everything late. Inlined early, structs stay in memory on its Adreno compiler.
+#if defined(__NO_INLINE__) && (defined(__SPIRV32__) || defined(__SPIRV64__))
+#define ON_MESA 1
+#define INLINE static inline
+#else
 #define INLINE static inline __attribute__((always_inline))
+#endif
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
