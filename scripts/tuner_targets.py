@@ -14,13 +14,15 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean, median
+from unittest.mock import patch
 
 import click
+from figures import missed, report
 
 import clgemm
 from clgemm import GemmConfig, Shape, database, heuristics
@@ -88,7 +90,12 @@ def random_configs(shapes):
 
 @click.group()
 def main():
-    pass
+    click.echo(device_profile().name)
+
+
+@main.result_callback()
+def exit_status(_):
+    sys.exit(bool(missed))
 
 
 @main.command()
@@ -115,27 +122,23 @@ def search(folder, shapes, poor):
     """Tune each shape alone, with a cold PoCL cache, and race the result with the sweep's best."""
     rows = [json.loads(line) for line in (folder / "sweep.jsonl").read_text().splitlines()]
     for shape in read_shapes(shapes or SHAPES):
-        with empty_database() as scratch:
-            before = dict(os.environ)
-            os.environ["POCL_CACHE_DIR"] = str(scratch / "pocl")
+        with empty_database() as scratch, ExitStack() as stack:
+            stack.enter_context(patch.dict(os.environ, POCL_CACHE_DIR=str(scratch / "pocl")))
             if poor:
-                rules, heuristics.choose = heuristics.choose, lambda *_: MALI_BLOCKS
+                stack.enter_context(patch.object(heuristics, "choose", lambda *_: MALI_BLOCKS))
             began = time.monotonic()
             (result,) = clgemm.tune(shape, start=MALI_BLOCKS if poor else None)
             took = time.monotonic() - began
-            if poor:
-                heuristics.choose = rules
-            os.environ.clear()
-            os.environ.update(before)
         # The sweep's own timings are rough, so its leaders are timed again, and then raced.
         rows.sort(key=lambda row: row["seconds"][str(shape)])
         leaders = [GemmConfig.from_dict(row) for row in rows[:40]]
         leaders.sort(key=partial(rough_time, Workload(shape, clgemm.default_queue())))
         ratios, seconds = race(shape, [result.config, *leaders[:5]])
+        name = f"{shape}: tuned time over the best of {len(rows)} random configs"
+        report(name, 1 / min(ratios[1:]), most=1.1 if poor else 1.05)
         click.echo(
-            f"{shape}: {show_time(seconds)}, {1 / min(ratios[1:]):.2f} of the time of the best of "
-            f"{len(rows)} (target {1.1 if poor else 1.05}); {result.speedup:.2f}x its start, "
-            f"{result.candidates} tried in {took:.1f} s: {show_config(result.config)}"
+            f"    {show_time(seconds)}, {result.speedup:.2f}x its start, {result.candidates} tried "
+            f"in {took:.1f} s: {show_config(result.config)}"
         )
 
 
@@ -149,7 +152,7 @@ def defaults(shapes, packed):
         for result in clgemm.tune(shapes or UNSEEN, packed=packed):
             shares.append(1 / result.speedup)
             click.echo(f"{result.shape}: {shares[-1]:.2f}: {show_config(result.config)}")
-    click.echo(f"geometric mean {geometric_mean(shares):.2f} (target 0.9)")
+    report("defaults over tuned speed, geometric mean", geometric_mean(shares), least=0.9)
 
 
 @main.command()
@@ -185,7 +188,9 @@ def lookup():
         shapes = (Shape(*(rng.randint(1, 4000) for _ in range(3))) for _ in range(10_000))
         entries = (database.Entry(s, config, 1e-3, 2e-3, device_profile().driver) for s in shapes)
         database.save(folder / "model.json", "model", [entry.to_record() for entry in entries])
-        click.echo(f"10,000 entries add {show_time(first_choice() - without)} (target 5 ms)")
+        report(
+            "ms that 10,000 entries add to a first choice", 1e3 * (first_choice() - without), most=5
+        )
 
 
 if __name__ == "__main__":
