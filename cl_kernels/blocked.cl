@@ -9,7 +9,8 @@
 #define TILE_COLUMNS (N_BLOCKS * N0)
 #define TILE_VECTORS (M0 * N_BLOCKS)
 #define HALF_BLOCKS ((N_BLOCKS + 1) / 2)
-// A plain B read in place is swept a few rows at a time, and every tile fetches its next rows.
+// A plain B read in place is swept a few rows at a time, and every tile fetches its next rows, or
+// after the last rows its next columns.
 #define SWEEPS_ROWS (!STAGE_RHS && !RHS_GROUP && RHS_X_STEP == 1)
 
 // Unrolled, a loop that also converts B spills its sums.
@@ -56,7 +57,7 @@ INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
             value_vec b[N_BLOCKS];
             UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (j < blocks) {
                 b[j] = STAGE_RHS ? panel[j] : load_rhs_vec(t->b[j], b_offset);
-                if (SWEEPS_ROWS) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + (long)p.depth_block * p.rhs.column));
+                if (SWEEPS_ROWS) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + t->ahead_step));
             }
             if (!SWEEPS_ROWS) PREFETCH(ahead), ahead += t->ahead_step;
             UNROLL for (int i = 0; i < M0; ++i) if (i < rows) {
@@ -185,6 +186,7 @@ __kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
         t.first_k = t.end_k;
         t.end_k = min(t.first_k + p.depth_block, job.end_k);
         const bool resume = t.first_k > job.first_k;
+        if (SWEEPS_ROWS) t.ahead_step = t.end_k < job.end_k ? (long)p.depth_block * p.rhs.column : TILE_COLUMNS;
         if (STAGE_RHS) stage_rhs(panels, p, b, first_column, end_column, t.first_k, t.end_k);
         __local sum_vec *saved = cache;
         for (int row = first_row; row < end_row; row += M0) {

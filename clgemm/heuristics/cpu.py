@@ -102,13 +102,27 @@ def _dot(profile: Profile, problem: Problem) -> Fields:
 
 def _sweep(profile: Profile, problem: Problem) -> Fields:
     """Few rows by a plain B: read it in place, a few of its rows at a time from end to end."""
-    m, width, many = problem.m, profile.vector_width, profile.registers >= 32
-    m0, blocks = (1, 8) if m == 1 else (8 if many else 4, 2)
+    (m, n, k), width = problem[:3], profile.vector_width
+    m0, blocks = (1, 8) if m == 1 else (4, _tile_blocks(profile))
     columns = min(4096, _cache_floats(profile) // 2 // round_up(m, m0))
     items = spread_items(profile, problem, (m0, blocks * width), (_FEW_ROWS, columns))
-    # Narrow rows make one stream anyway. Wide ones that are a power of two apart share cache sets.
-    depth = 128 if problem.n <= 128 else 8 if problem.n % 512 == 0 and m <= 8 else 16
+    # Narrow rows make one stream anyway. From memory, a few streams at a time are fastest.
+    depth = 128 if n <= 128 else 32 if n * k < 6 * 2**20 else 8 if m <= 8 else 16
     return {"m0": m0, "n_blocks": blocks, "n0": width, "k0": 4, "depth_block": depth, **items}
+
+
+def _in_place(profile: Profile, problem: Problem) -> Fields:
+    """A small B with aligned rows that do not share cache sets gains nothing from a copy."""
+    width, blocks, k = profile.vector_width, _tile_blocks(profile), problem.k
+    tile = _TILE_ROWS, blocks * width
+    items = spread_items(profile, problem, tile, (192, tile[1]))
+    return {"m0": _TILE_ROWS, "n_blocks": blocks, "n0": width, "k0": 4, "depth_block": k, **items}
+
+
+def _suits_in_place(profile: Profile, problem: Problem) -> bool:
+    (m, n, k), width = problem[:3], profile.vector_width
+    small = m <= 512 and 48 <= k <= 1024 and n * k <= 2**19 and problem.b_dtype == "float32"
+    return small and n > 3 * width and n % width == 0 and n % 512 > 0
 
 
 def _blocked(profile: Profile, problem: Problem) -> Fields:
@@ -163,6 +177,8 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
         fields |= _dot(profile, problem)
     elif plain and m <= _FEW_ROWS and problem.b_order == "row" and n >= profile.vector_width:
         fields |= _sweep(profile, problem)
+    elif plain and problem.b_order == "row" and _suits_in_place(profile, problem):
+        fields |= _in_place(profile, problem)
     else:
         fields |= _blocked(profile, problem)
     return GemmConfig(**fields)
