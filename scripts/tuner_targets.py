@@ -8,6 +8,7 @@ scripts/python scripts/tuner_targets.py lookup
 """
 
 import json
+import math
 import os
 import random
 import subprocess
@@ -26,15 +27,13 @@ from figures import missed, report
 
 import clgemm
 from clgemm import GemmConfig, Shape, database, heuristics
-from clgemm.bench.timer import Contestant, sample
-from clgemm.bench.workload import Workload
 from clgemm.choice import choose
 from clgemm.cli.common import show_config, show_time
 from clgemm.kernels.bodies import BODIES
 from clgemm.plan import config_faults
 from clgemm.runtime.devices import profile_of
 from clgemm.shapes import read_shapes
-from clgemm.tuner.worker import Worker
+from clgemm.tuner.worker import CandidateError, Worker
 
 # One row, a few rows, a batch, a shallow K, a deep K and a squarish product.
 SHAPES = ["1x896x896", "8x1024x512", "128x128x32x12", "3136x96x16", "49x256x2304", "128x384x384"]
@@ -63,17 +62,27 @@ def empty_database():
 
 def race(shape, configs, rounds=25):
     """Each config's time over the first one's, and that one's seconds."""
-    with Worker(clgemm.default_queue().device) as worker:
-        worker.shape = shape
+    with worker_for(shape) as worker:
         for config in configs:
             worker.check(config)
         timings = worker.race(configs, rounds)
     return [timings[0].speedup_over(timing) for timing in timings], timings[0].seconds
 
 
-def rough_time(work, config):
-    gemm = clgemm.Gemm().configure(work.a, work.b(), out=work.out, config=config)
-    return min(sample(Contestant(gemm.run, work.queue.finish)) for _ in range(6))
+def rough_time(worker, config):
+    """Infinite for a config that fails, or takes 30 s to build and run twice."""
+    try:
+        seconds = worker.build(config, 30)[1]
+        return min(worker.race([config], 3)[0].turns) if seconds < 0.02 else seconds
+    except CandidateError:
+        return math.inf
+
+
+@contextmanager
+def worker_for(shape):
+    with Worker(clgemm.default_queue().device) as worker:
+        worker.shape = shape
+        yield worker
 
 
 def random_configs(shapes):
@@ -106,11 +115,10 @@ def sweep(folder):
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "sweep.jsonl"
     done = len(path.read_text().splitlines()) if path.exists() else 0
-    queue = clgemm.default_queue()
-    workloads = [Workload(shape, queue) for shape in shapes]
-    with path.open("a") as file:
+    with path.open("a") as file, ExitStack() as stack:
+        workers = [stack.enter_context(worker_for(shape)) for shape in shapes]
         for config in random_configs(shapes)[done:]:
-            times = {str(work.shape): rough_time(work, config) for work in workloads}
+            times = {str(worker.shape): rough_time(worker, config) for worker in workers}
             print(json.dumps({"config": config.to_dict(), "seconds": times}), file=file, flush=True)
 
 
@@ -131,8 +139,9 @@ def search(folder, shapes, poor):
             took = time.monotonic() - began
         # The sweep's own timings are rough, so its leaders are timed again, and then raced.
         rows.sort(key=lambda row: row["seconds"][str(shape)])
-        leaders = [GemmConfig.from_dict(row) for row in rows[:40]]
-        leaders.sort(key=partial(rough_time, Workload(shape, clgemm.default_queue())))
+        leaders = [GemmConfig.from_dict(row) for row in rows[:30]]
+        with worker_for(shape) as worker:
+            leaders.sort(key=partial(rough_time, worker))
         ratios, seconds = race(shape, [result.config, *leaders[:5]])
         name = f"{shape}: tuned time over the best of {len(rows)} random configs"
         report(name, 1 / min(ratios[1:]), most=1.1 if poor else 1.05)

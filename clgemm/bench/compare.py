@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 from collections.abc import Collection, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from clgemm.shapes import Shape
 
 OURS = "clgemm"
 PEERS = ("numpy", "clblast")
+_HANDICAPS = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "OPENBLAS_NUM_THREADS")
 # No batched shape: CLBlast's batched kernels take another minute to compile on PoCL.
 MODEL_SHAPES = Path(__file__).with_name("models.csv")
 
@@ -75,7 +76,9 @@ def _numpy(work: Workload) -> tuple[Contestant, str]:
     a, b = (operand.astype(np.float32, copy=False) for operand in (work.host_a, work.host_b))
     call = partial(np.matmul, a, b, out=np.empty(work.out.shape, np.float32))
     as_ours = work.shape.dtype == "float32" and not work.shape.b_dtype
-    return Contestant(call, spins=True), "" if as_ours else "in float32"
+    notes = [] if as_ours else ["in float32"]
+    notes += [f"{name} is set, which may slow it" for name in _HANDICAPS if name in os.environ]
+    return Contestant(call, spins=True), ", ".join(notes)
 
 
 def _clblast_type(shape: Shape, device: cl.Device) -> str:
@@ -114,9 +117,11 @@ def prebuild_clblast(shapes: Sequence[Shape], device: cl.Device) -> None:
         for name in clblast.cpu_sets(for_gemv=rows == 1)
     ]
     workers = min(len(jobs), os.cpu_count() or 1, 4)
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("spawn")) as pool:
-        for job in jobs:
-            pool.submit(_build_variant, *job)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"))
+    try:
+        wait([pool.submit(_build_variant, *job) for job in jobs])
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _build_variant(device: int, rows: int, batch: int, name: str) -> None:

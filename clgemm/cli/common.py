@@ -100,14 +100,18 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], left: Seq
     """Columns named in `left` are text and the others figures. Empty ones are left out."""
     cells = [[printable(cell) for cell in row] for row in rows]
     shown = [index for index in range(len(headers)) if any(row[index] for row in cells)]
+    widths = {i: max(cell_len(row[i]) for row in (headers, *cells)) + 2 for i in shown}
+    # On a narrow terminal the names go. A figure is never cut short to fit.
+    console = Console()
+    if console.is_terminal and sum(widths.values()) > console.width and headers[0] == "name":
+        widths.pop(0, None)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for index in shown:
+    for index in widths:
         table.add_column(headers[index], justify="left" if headers[index] in left else "right")
     for row in cells:
-        table.add_row(*(Text(row[index]) for index in shown))
-    # A figure must never be cut short to fit.
-    width = sum(max(cell_len(row[index]) for row in (headers, *cells)) + 3 for index in shown)
-    Console(width=width).print(table)
+        table.add_row(*(Text(row[index]) for index in widths))
+    console.width = sum(widths.values()) + len(widths)
+    console.print(table)
 
 
 def progress_bar() -> Progress:

@@ -44,7 +44,8 @@ class Bench:
         self._contestant.cache_clear()
         self._packed.cache_clear()
         vars(self).pop("work", None)
-        self.work, self.burst = Workload(shape, self.queue), 0
+        self.work = Workload(shape, self.queue)
+        self.burst = 1 if profile_of(self.queue.device).is_cpu else 0  # 0 until a call is timed
         _ = self.work.reference
         wait_until_idle()  # OpenBLAS's threads are still spinning.
 
@@ -60,8 +61,7 @@ class Bench:
         contestant = Contestant(partial(gemm.run, self.queue), self.queue.finish)
         sample(contestant)  # Some drivers finish compiling at the first launch.
         if not self.burst:
-            fitting = int(BURST_SECONDS / sample(contestant))
-            self.burst = 1 if profile_of(self.queue.device).is_cpu else min(fitting + 1, MAX_BURST)
+            self.burst = min(1 + int(BURST_SECONDS / sample(contestant)), MAX_BURST)
         return contestant
 
     def build(self, config: GemmConfig) -> tuple[float, float]:

@@ -144,7 +144,8 @@ class Search:
         ready, seconds = self.worker.build(candidate.config, limit)
         self.experience.recipes.add(self.space.recipe(candidate.config))
         if not candidate.programs <= self.experience.built:
-            self.experience.build_seconds.append(max(ready - seconds, 0.01))
+            if ready > 2 * seconds:  # Otherwise it was built before the search began.
+                self.experience.build_seconds.append(ready - seconds)
             self.experience.built |= candidate.programs
         return seconds
 

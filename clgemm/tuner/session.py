@@ -168,10 +168,12 @@ class _Session:
 
     def _done_before(self, shape: Shape, layout: RhsInfo | None) -> Entry | None:
         problem = shape.problem(layout)
-        saved = choice.exact_entry(self.profile, problem, self.sources)
-        for entry in (saved, choice.exact_entry(self.profile, problem, [str(self.journal)])):
-            if entry and entry.budget >= self.budget and entry.driver == self.profile.driver:
-                return saved or entry
+        current = self._current(problem)
+        for files in (self.sources, [str(self.journal)]):
+            entry = choice.exact_entry(self.profile, problem, files)
+            same = entry and (entry.config, entry.driver) == (current, self.profile.driver)
+            if entry and same and entry.budget >= self.budget:
+                return entry
         return None
 
     def _default(self, shape: Shape) -> GemmConfig:
@@ -219,7 +221,14 @@ class _Session:
         self.worker.shape = shape
         self.progress(Result(shape, "searching"), False)
         space = Space(self.profile, shape, layout, free_layout)
-        default, current = self._default(shape), self._current(space.problem)
+        default, in_use = self._default(shape), self._current(space.problem)
+        current, failures = heuristics.choose(self.profile, space.problem), []
+        try:
+            if in_use != current:
+                self.worker.check(in_use)
+                current = in_use
+        except CandidateError as error:  # Perhaps since a driver update. It has to be replaced.
+            failures.append(f"the saved entry: {error}")
         first = space.adopt(self.start) if self.start else space.candidate(current)
         if not first:
             raise CandidateError(f"{self.start or current} cannot run {shape}")
@@ -237,15 +246,15 @@ class _Session:
             finalists = [finalists[scores.index(max(scores))]]
         winner, seconds, default_seconds = self._final(finalists[0], current, default)
         entry = Entry(shape, winner, seconds, default_seconds, self.profile.driver, self.budget)
-        if winner != current:
+        if winner != in_use:
             status = "saved"
             self._save([entry])
         else:
             status = "default kept" if winner == default else "entry kept"
             with suppress(Error):
                 database.save(self.journal, self.profile.model, [entry.to_record()])
-        failures = tuple(search.failures)
-        self._report(Result(shape, status, *entry[1:4], len(search.tried), failures))
+        failures += search.failures
+        self._report(Result(shape, status, *entry[1:4], len(search.tried), tuple(failures)))
         return search
 
     def _race(self, challenger: GemmConfig, *rivals: GemmConfig) -> dict[GemmConfig, Timing]:

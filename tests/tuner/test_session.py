@@ -106,7 +106,6 @@ def test_an_interrupted_run_keeps_its_work_and_a_rerun_resumes(monkeypatch):
     stop_at = None
     statuses = [result.status for result in clgemm.tune(shapes, budget=10)]
     assert statuses == ["done before", "done before", "default kept"]
-    assert clgemm.tune(shapes[:1], budget=10, force=True)[0].status == "entry kept"
     assert clgemm.tune(shapes[:1], budget=11)[0].status == "entry kept"
 
 
@@ -117,6 +116,15 @@ def test_an_entry_that_has_become_slower_gives_way(monkeypatch):
     Simulated(monkeypatch, lambda _, config: 1e-3 * (1 + (config != default)))
     clgemm.tune("64x64x64", budget=0.1, force=True)
     assert chosen(Shape(64, 64, 64)).config == default
+
+
+def test_an_entry_that_has_become_wrong_is_replaced(monkeypatch):
+    Simulated(monkeypatch, lambda _, config: 1e-3 * off(config.k0, 16))
+    clgemm.tune("64x64x64", budget=10)
+    Simulated(monkeypatch, lambda *_: 1e-3, wrong=lambda config: config.k0 == 16)
+    (result,) = clgemm.tune("64x64x64", budget=0.1, force=True)
+    assert result.failures == ("the saved entry: 3 values are wrong",)
+    assert chosen(Shape(64, 64, 64)).config.k0 != 16
 
 
 @pytest.mark.parametrize("hurts_one_row", [False, True])
@@ -140,7 +148,8 @@ def test_output_leaves_the_users_entries_alone(monkeypatch, tmp_path_factory):
     clgemm.tune("64x64x64", budget=10, output=output)
     assert chosen(Shape(64, 64, 64)).source == "heuristic"
     database.merge([output / "mali-g610.json"])
-    assert chosen(Shape(64, 64, 64)).source == "tuned"
+    assert clgemm.tune("64x64x64", budget=1, force=True)[0].status == "entry kept"
+    assert clgemm.tune("64x64x64", budget=1, output=output / "new.json")[0].status != "done before"
 
 
 def test_a_device_whose_default_is_wrong_fails_that_shape_only(monkeypatch):
