@@ -1,6 +1,7 @@
 // sums + a * b for one value of A and a vector of B: the step every register tile repeats.
 //
-// With INTEGER, a value is four 8-bit numbers along K and the step is their dot product.
+// With INTEGER, a value is four 8-bit numbers along K and the step is their dot product, which
+// quantized weights use too.
 // Options: LHS_SIGNED, RHS_SIGNED, and DOT, the device's instruction for it.
 
 #if INTEGER || QUANTIZED
@@ -50,7 +51,8 @@ INLINE int dot_words(uint a, uint b, int sum)
 }
 
 // x86 multiplies neighbouring bytes, or 16-bit numbers, and adds each pair in one instruction.
-#if N0 == 16 && defined(__AVX512BW__)
+#if !ON_CPU
+#elif N0 == 16 && defined(__AVX512BW__)
 #define X86(name) __builtin_ia32_##name##512
 #elif N0 == 8 && defined(__AVX2__)
 #define X86(name) __builtin_ia32_##name##256

@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
-from pyopencl.array import Array
 
 from clgemm import dtypes
 from clgemm.api.call import Call, Ready
-from clgemm.api.host import upload
 from clgemm.api.operands import Operand, Stored, find_queue, new_array, on_device
 from clgemm.checks import flag_faults, record_faults
 from clgemm.choice import choose_packing
@@ -30,9 +28,10 @@ from clgemm.quantization.weights import (
     write_gguf,
     write_quantized,
 )
-from clgemm.runtime.devices import profile_of
+from clgemm.runtime.engine import engine_for
 from clgemm.runtime.images import Export, export_image, image_stride
 from clgemm.runtime.launch import PLAIN_SCALARS
+from clgemm.runtime.pages import prefer_huge_pages
 from clgemm.views import Packing, View, dense, require_allocatable
 
 
@@ -126,6 +125,12 @@ def layout_for(profile: Profile, shape: tuple[int, ...], dtype: str, config: Any
     return info
 
 
+def _new_storage(queue: cl.CommandQueue, target: View) -> Any:
+    storage = new_array(queue, queue.context, target)
+    prefer_huge_pages(queue, storage.base_data)
+    return storage
+
+
 def _pack_blocks(
     queue: cl.CommandQueue,
     source: NDArray[Any],
@@ -135,17 +140,17 @@ def _pack_blocks(
     int8_rows: bool,
     config: Any,
 ) -> QuantizedMatrix:
-    profile = profile_of(queue.device)
+    profile = engine_for(queue.context, queue.device).profile
     info = layout_for(profile, shape, format, config)
     panels = _panels(format, shape, info)
     target = dense((*shape[:-2], *panels.shape), np.dtype(np.uint32))
     require_allocatable("b, packed,", prod(target.shape), 4, profile.max_allocation)
-    stored, buffer = np.zeros(target.shape, target.dtype), None
-    if stored.size:
-        for index in np.ndindex(shape[:-2]):
-            write(panels, stored[index], source[index])
-        buffer = upload(queue.context, profile, stored, None)
-    storage = Array(queue, stored.shape, stored.dtype, data=buffer)
+    stored = np.zeros(target.shape, target.dtype)
+    for index in np.ndindex(shape[:-2]):
+        write(panels, stored[index], source[index])
+    storage = _new_storage(queue, target)
+    if stored.size:  # A new queue waits for none of the caller's work.
+        storage.set(stored, cl.CommandQueue(queue.context, queue.device))
     return QuantizedMatrix(storage, shape, info, format, int8_rows)
 
 
@@ -200,7 +205,7 @@ def pack(
     require_allocatable("b, packed,", prod(target.shape), dtype.itemsize, profile.max_allocation)
     stages = reshape_stages(profile, "b", source, target, info)
     plan = Plan([launch for stage in stages for launch in stage.launches(profile)])
-    storage = new_array(call.queue, call.context, target)
+    storage = _new_storage(call.queue, target)
     call.target = on_device(storage)
     call.run(Ready.of(call.engine, target, plan), PLAIN_SCALARS, None)
     return PackedMatrix(storage, source.shape, dtype, Packing(info, stride))

@@ -24,6 +24,8 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
     """A valid config, which keeps B's layout if B is packed."""
     if problem.b_dtype not in BY_NAME:
         return quantized.choose(profile, problem)
+    if quantized.reads_bytes_in_place(profile, problem):
+        return quantized.choose_for_bytes(profile, problem)
     return _family(profile).choose(profile, problem)
 
 

@@ -1,10 +1,12 @@
-"""Configs for quantized weights, on every family of devices."""
+"""Configs for quantized weights on every family of devices, and for plain 8-bit ones on CPUs."""
 
 from dataclasses import replace
 
 from clgemm.checks import ceil_div, round_up
 from clgemm.config import GemmConfig, Problem, RhsInfo, rhs_fields
 from clgemm.heuristics import cpu
+from clgemm.kernels.bodies import BODIES
+from clgemm.kernels.formats import WORD
 from clgemm.profiles import Profile
 from clgemm.quantization.formats import BLOCK, rounds_rows
 from clgemm.quantization.panels import GROUP_DEPTH
@@ -46,6 +48,26 @@ def _on_gpu(profile: Profile, problem: Problem, base: GemmConfig) -> GemmConfig:
     items = ceil_div(n, base.n0) * ceil_div(m, m0) * batch
     wanted = min(ceil_div(profile.compute_units * 1024, items), ceil_div(k, 4 * BLOCK))
     return replace(base, m0=m0, work_group=(64, 1), split_k=min(wanted, 64))
+
+
+def reads_bytes_in_place(profile: Profile, problem: Problem) -> bool:
+    """Whether a CPU should multiply by a plain 8-bit B without packing it first."""
+    if not (profile.is_cpu and "int" in problem.dtype) or problem.packed or problem.patches:
+        return False
+    dense = problem.a_order == "row" and problem.b_order != "strided"
+    return dense and problem.k % WORD == 0 and problem.n >= profile.vector_width
+
+
+def choose_for_bytes(profile: Profile, problem: Problem) -> GemmConfig:
+    """Words of four bytes move as floats do. Only the blocked body multiplies them."""
+    words = Problem(problem.m, problem.n, problem.k // WORD, problem.batch)
+    config = cpu.choose(profile, words)
+    if problem.b_order == "column":
+        blocks = cpu.cache_blocks(
+            profile, words._replace(b_order="column"), BODIES["blocked"].tile(config)
+        )
+        config = replace(config, stage_rhs=True, **blocks)
+    return replace(config, k0=WORD)
 
 
 def choose(profile: Profile, problem: Problem) -> GemmConfig:

@@ -9,7 +9,7 @@ from clgemm.config import GemmConfig
 from clgemm.dtypes import FLOAT16, INT8
 from clgemm.kernels.bodies import BODIES
 from clgemm.kernels.epilogue import Epilogue, multiply_slots
-from clgemm.kernels.formats import STORAGE, WORD, Format, format_of, is_across
+from clgemm.kernels.formats import STORAGE, WORD, Format, format_of, holds_words, is_across
 from clgemm.kernels.product import Access, Product, Split, encode
 from clgemm.kernels.window import Stage, Window
 from clgemm.profiles import Profile
@@ -80,18 +80,37 @@ def _in_words(access: Access) -> Access:
     return Access(*strides, outer // WORD, inner // WORD, slot, dtype, layout)
 
 
+def needs_packing(product: Product, config: GemmConfig) -> bool:
+    """Whether the body cannot make words of a plain 8-bit B where it lies."""
+    n, k, rhs = product.n, product.k, product.rhs
+    gathers = config.body == "blocked" and is_across(rhs, config.n0, n) and k % WORD == 0
+    return product.is_integer and not (gathers or holds_words(rhs, k))
+
+
+def _count_words(product: Product, config: GemmConfig) -> tuple[Product, GemmConfig, str]:
+    """An 8-bit product with K counted in words, and the storage type that B then has."""
+    lhs, rhs, k0, storage = product.lhs, product.rhs, config.k0 // WORD, "BITS32"
+    if rhs.blocked or rhs.column == 1:
+        if config.body == "blocked" and not (lhs.blocked or rhs.blocked):
+            k0 = config.n0  # Square blocks are turned in registers.
+        rhs = _in_words(rhs)
+    else:  # B stays in bytes, and each word is gathered from four of its rows.
+        rhs, storage = rhs._replace(column=rhs.column * WORD), "BITS8"
+    product = product._replace(k=ceil_div(product.k, WORD), lhs=_in_words(lhs), rhs=rhs)
+    return product, replace(config, k0=k0), storage
+
+
 def multiply_stage(
     profile: Profile, product: Product, config: GemmConfig, split: Split | None = None
 ) -> Stage:
     """The operands are read as they are: whatever `config` packs must be packed already."""
     body, scaled = BODIES[config.body], split is None
     split = split or Split(1, product.k, 0)
-    m, n, k, outer, inner, lhs, rhs = product[:7]
+    m, n, _, outer, inner, lhs, rhs = product[:7]
     types = STORAGE[lhs.dtype], STORAGE[rhs.dtype]
     if product.is_integer:
-        lhs, rhs, types = _in_words(lhs), _in_words(rhs), ("BITS32", "BITS32")
-        product = product._replace(k=ceil_div(k, WORD), lhs=lhs, rhs=rhs)
-        config = replace(config, k0=config.k0 // WORD)
+        product, config, storage = _count_words(product, config)
+        lhs, rhs, types = product.lhs, product.rhs, ("BITS32", storage)
         split = split._replace(depth=ceil_div(split.depth, WORD))
     m0, n0, k0 = config.m0, config.n0, config.k0
     patches = product.patches if product.patches.run else None

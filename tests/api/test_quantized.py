@@ -72,6 +72,7 @@ def test_sums_are_exact_up_to_the_depth_that_is_refused(rng, a_type, b_type):
         clgemm.gemm(a, b)
 
 
+@pytest.mark.every_driver
 def test_equals_onnxruntime(rng):
     a, b = random(rng, (37, 64), np.uint8), random(rng, (64, 51), np.uint8)
     p = parameters(rng, np.uint8, np.uint8, 51)

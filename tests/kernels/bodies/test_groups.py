@@ -10,26 +10,12 @@ from clgemm import GemmConfig, ValidationError, heuristics
 from clgemm.config import Problem
 from clgemm.plan import config_faults
 from clgemm.profiles import NAMED_PROFILES
-from clgemm.runtime.engine import engine_for, forget_plans
 from tests.gguf_blocks import FORMATS, dequantize, random_blocks
 from tests.support import BFLOAT16, FLOAT16, Guarded, assert_product, random, to_device
 
 SIDE_BY_SIDE = GemmConfig(
     "reshaped_rhs", 2, 4, 16, h0=2, rhs_interleave=True, body="groups", work_group=(4, 2), split_k=2
 )
-
-
-@pytest.fixture
-def pretend(queue, profile, monkeypatch):
-    """Builds kernels as if the device's profile had these fields."""
-
-    def change(**fields):
-        engine = engine_for(queue.context, queue.device)
-        monkeypatch.setattr(engine, "profile", replace(profile, **fields))
-        forget_plans()
-
-    yield change
-    forget_plans()
 
 
 def rounded(a):
@@ -145,6 +131,18 @@ def test_the_largest_codes_do_not_saturate_without_a_dot_instruction(pretend, fo
     a = np.full((1, 256), -127, np.float32)
     result = clgemm.gemm(a, clgemm.pack_gguf(blocks, format, int8_rows=True))
     assert_product(result, a, dequantize(blocks, format))
+
+
+@pytest.mark.every_driver
+@pytest.mark.parametrize(
+    ("m", "int8_rows", "config"),
+    [(1, False, None), (1, True, None), (9, False, None), (3, False, SIDE_BY_SIDE)],
+)
+def test_a_tiny_product(queue, rng, m, int8_rows, config):
+    weights = clgemm.pack(random(rng, (141, 21)), format="q4_0", int8_rows=int8_rows, config=config)
+    a = random(rng, (m, 141))
+    result = clgemm.gemm(to_device(queue, a), weights, config=config)
+    assert_product(result, rounded(a) if int8_rows else a, weights.to_numpy())
 
 
 def test_every_device_gets_a_valid_config(profile):
