@@ -30,8 +30,15 @@ typedef struct {
     long ahead_step;
 } tile_t;
 
-INLINE value_vec load_rhs_vec(const source_t *lines, int offset)
+INLINE value_vec load_rhs_vec(problem_t p, const source_t *lines, int offset)
 {
+#if INTEGER
+    if (RHS_TYPE == BITS8) {  // a plain B, whose words are spread over four rows
+        value_vec words = 0;
+        UNROLL for (int i = 0; i < 4; ++i) words |= load_vec(lines[0] + offset + i * (p.rhs.column >> 2), BITS8, false) << 8 * i;
+        return words;
+    }
+#endif
     if (RHS_X_STEP == 1) return load_vec(AT(lines[0], RHS_TYPE, offset), RHS_TYPE, false);
     value_t slice[N0];
     load_slice(slice, RHS, lines, offset);
@@ -56,8 +63,13 @@ INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
             if (!is_linear(RHS)) b_offset = depth_offset(RHS, p.rhs, p, k);
             value_vec b[N_BLOCKS];
             UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (j < blocks) {
+<<<<<<< ours
                 b[j] = STAGE_RHS ? panel[j] : load_rhs_vec(t->b[j], b_offset);
                 if (SWEEPS_ROWS) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + t->ahead_step));
+=======
+                b[j] = STAGE_RHS ? panel[j] : load_rhs_vec(p, t->b[j], b_offset);
+                if (SWEEPS_ROWS) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + (long)p.depth_block * p.rhs.column));
+>>>>>>> theirs
             }
             if (!SWEEPS_ROWS) PREFETCH(ahead), ahead += t->ahead_step;
             UNROLL for (int i = 0; i < M0; ++i) if (i < rows) {
@@ -116,7 +128,7 @@ INLINE void stage_block(__local value_vec *to, problem_t p, source_t rhs, int co
         UNROLL for (int j = 0; j < K0; ++j) to[j * N_BLOCKS] = turned[j];
     }
 #endif
-    for (; k < end_k; ++k, to += N_BLOCKS) *to = load_rhs_vec(lines, depth_offset(RHS, p.rhs, p, k));
+    for (; k < end_k; ++k, to += N_BLOCKS) *to = load_rhs_vec(p, lines, depth_offset(RHS, p.rhs, p, k));
 #endif
 }
 

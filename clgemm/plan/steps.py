@@ -11,7 +11,7 @@ from clgemm.kernels.bodies import BODIES
 from clgemm.kernels.epilogue import reduce_stage, reduce_width
 from clgemm.kernels.formats import holds_words
 from clgemm.kernels.limits import config_faults
-from clgemm.kernels.multiply import multiply_stage
+from clgemm.kernels.multiply import multiply_stage, needs_packing
 from clgemm.kernels.product import ABSENT, Access, Product, Split
 from clgemm.kernels.reshape import reshape_stage
 from clgemm.kernels.round_rows import round_rows_stage
@@ -67,7 +67,7 @@ class _Builder:
             product = product._replace(
                 lhs=self.pack(product, PACKED_A, config.lhs_info.layout(m, k))
             )
-        if not rhs.blocked and (config.kernel != "native" or (integer and not holds_words(rhs, k))):
+        if not rhs.blocked and (config.kernel != "native" or needs_packing(product, config)):
             rhs = self.pack(product, PACKED_B, config.rhs_info.layout(n, k), config.export_to_image)
             product = product._replace(rhs=rhs)
         if rounds_rows(rhs.format) and config.body == "groups":
