@@ -1,11 +1,14 @@
 import os
+from dataclasses import replace
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from hypothesis import HealthCheck, settings
 
 import clgemm
-from clgemm.runtime.devices import profile_of
+from clgemm.runtime import devices
+from clgemm.runtime.engine import engine_for
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -22,6 +25,8 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--driver", help="fail unless the default device's platform is named so")
+    parser.addoption("--seeds", default="0:12", help="the property tests' seeds, as START:STOP")
+    parser.addoption("--cases", type=int, default=25, help="the cases that each seed tries")
 
 
 def pytest_sessionstart(session):
@@ -57,7 +62,41 @@ def queue():
 
 @pytest.fixture(scope="session")
 def profile(queue):
-    return profile_of(queue.device)
+    return devices.profile_of(queue.device)
+
+
+@pytest.fixture
+def engine(queue):
+    return engine_for(queue.context, queue.device)
+
+
+@pytest.fixture
+def pretend(engine, profile, monkeypatch):
+    """pretend(**fields) plans for a device that differs so, and runs the plans on the real one."""
+
+    def change(**fields):
+        changed = replace(profile, **fields)
+        monkeypatch.setattr(devices, "read_profile", lambda device: changed)
+        monkeypatch.setattr(engine, "profile", changed)
+        monkeypatch.setattr(engine, "plans", {})
+        devices.profile_of.cache_clear()
+        return changed
+
+    yield change
+    devices.profile_of.cache_clear()
+
+
+@pytest.fixture
+def enqueued(monkeypatch):
+    """The global and local sizes of each kernel that the test has launched."""
+    sizes, enqueue = [], cl.enqueue_nd_range_kernel
+
+    def record(queue, kernel, global_size, local_size, *rest):
+        sizes.append((global_size, local_size))
+        return enqueue(queue, kernel, global_size, local_size, *rest)
+
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", record)
+    return sizes
 
 
 @pytest.fixture

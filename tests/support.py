@@ -72,11 +72,14 @@ class Guarded:
             queue, shape, values.dtype, data=buffer, offset=self._place[0], strides=self._place[1]
         )
 
+    @staticmethod
+    def filler(shape, dtype):
+        return np.full(shape, -1, f"i{np.dtype(dtype).itemsize}").view(dtype)
+
     @classmethod
     def empty(cls, queue, shape, dtype=FLOAT32, **placement):
         """An output that starts as guard bytes, so an element left unwritten is noticed too."""
-        filler = np.full(1, -1, f"i{np.dtype(dtype).itemsize}").view(dtype)[0]
-        return cls(queue, np.broadcast_to(filler, shape), **placement)
+        return cls(queue, cls.filler(shape, dtype), **placement)
 
     def get(self):
         """The array's values, once it is certain that no other byte has changed."""

@@ -1,0 +1,279 @@
+"""Whatever `validate` accepts builds and is right, and no byte outside the output changes.
+
+A seed fixes what programs are built from: types, config and memory order. Its cases then vary all
+that is a run-time argument. scripts/fuzz runs many more of both.
+"""
+
+from dataclasses import replace
+from random import Random
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import clgemm
+from clgemm import heuristics
+from clgemm.config import VECTOR_WIDTHS, Problem
+from clgemm.kernels.bodies import BODIES
+from tests import support
+from tests.paths import draw_config, gpu_fields
+from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Guarded, assert_product
+
+INT8, UINT8, INT32 = map(np.dtype, ("int8", "uint8", "int32"))
+PAIRS = [
+    *[(dtype, dtype) for dtype in (FLOAT32, FLOAT32, *FLOATS, FLOAT16)],
+    *[(FLOAT32, FLOAT16), (FLOAT32, BFLOAT16), (INT8, INT8), (UINT8, INT8), (UINT8, UINT8)],
+]
+ORDERS = "row", "row", "column", "column", "strided"
+
+
+def pytest_generate_tests(metafunc):
+    metafunc.parametrize("seed", range(*map(int, metafunc.config.getoption("seeds").split(":"))))
+
+
+class Draw(Random):
+    """Random sizes and placements, all aligned or all ragged."""
+
+    def __init__(self, seed, queue):
+        super().__init__(seed)
+        self.queue, self.rng = queue, np.random.default_rng(seed)
+        self.unit = self.choice((1, 1, 16))
+
+    def maybe(self, chance=0.5):
+        return self.random() < chance
+
+    def size(self):
+        most = self.choice((4, 20, 40, 70, 150) if self.unit == 1 else (2, 4, 9))
+        return self.randint(1, most) * self.unit
+
+    def scalar(self):
+        return self.choice((1.0, -0.75, 0.35, 2.0))
+
+    def placed(self, values, order="row"):
+        """The values at random strides: rows padded or reversed, and batches in any order."""
+        *batch, second, first = [0, 0, *range(values.ndim)][-max(2, values.ndim) :]
+        if self.maybe(0.2):
+            self.shuffle(batch)
+        sides = (second, first) if order == "column" else (first, second)
+        strides, step, tight = [0] * values.ndim, 1 + (order == "strided"), self.maybe(0.3)
+        for axis in dict.fromkeys([*sides, *batch[::-1]][: values.ndim * 2]):
+            strides[axis] = -step if step > 1 and self.maybe(0.1) else step
+            step = step * max(values.shape[axis], 1) + (not tight) * self.randint(0, 3) * self.unit
+        return Guarded(
+            self.queue, values, margin=64 + self.randint(0, 3) * self.unit, strides=strides
+        )
+
+    def operand(self, shape, dtype, order="row"):
+        values = support.random(self.rng, shape, dtype)
+        return np.asarray(values), self.placed(np.asarray(values), order)
+
+    def output(self, shape, dtype, order="row"):
+        return self.placed(Guarded.filler(shape, dtype), order)
+
+    def broadcast(self, shape):
+        """A shape that broadcasts to this one."""
+        kept = shape[self.randint(0, len(shape)) * self.maybe(0.3) :]
+        return tuple(1 if self.maybe(0.2) else size for size in kept)
+
+
+def gemm_cases(draw, profile, most_unrolled):
+    (a_type, b_type), body = draw.choice(PAIRS), draw.choice([None, *BODIES])
+    integer, orders = a_type.kind in "iu", [draw.choice(ORDERS) for _ in range(3)]
+    quantized = not integer and (body == "groups" or draw.maybe(0.15))
+    format = draw.choice(("q8_0", "q4_0")) if quantized else None
+    problem = Problem(99, 99, 99, 1, a_type.name, format or b_type.name, *orders)
+    if format:
+        problem = problem._replace(packed=heuristics.packing(profile, 99, 99, format))
+    config = body and draw_config(
+        draw, profile, problem, odd=0.3, most_unrolled=most_unrolled, body=body
+    )
+    packs = format or (
+        draw.maybe() and not (config and (config.kernel == "native" or config.swap_operands))
+    )
+    out_type = INT32 if integer else a_type
+    bias_type = draw.choice((None, out_type, out_type if integer else FLOAT32))
+    has_c, options = not integer and draw.maybe(), {"config": config}
+    if not integer:
+        options["activation"] = draw.choice([None] * 12 + list(support.ACTIVATIONS))
+        options["mixed_precision"] = draw.maybe(0.8)
+    half_sums = profile.fp16 and a_type == FLOAT16 and not options["mixed_precision"]
+    print(a_type, b_type, format, orders, packs, bias_type, has_c, options)
+
+    def case():
+        m, n, k = (0 if draw.maybe(0.01) else draw.size() for _ in range(3))
+        batch = tuple(draw.randint(1, 3) for _ in range(draw.choice((0, 0, 0, 1, 1, 2, 3))))
+        a_shape = (k,) if draw.maybe(0.03) else (*draw.broadcast(batch), m, k)
+        b_shape = (k,) if draw.maybe(0.03) and not packs else (*draw.broadcast(batch), k, n)
+        a, left = draw.operand(a_shape, a_type, orders[0])
+        b, right = draw.operand(b_shape, b_type, orders[1])
+        shape = (np.zeros(a_shape, bool) @ np.zeros(b_shape, bool)).shape
+        given, terms = {"a": left.array, "b": right.array, **options}, {}
+        out = draw.output(shape, out_type, orders[2])
+        if has_c and draw.maybe(0.3):
+            terms["c"], out = draw.operand(shape, out_type, orders[2])
+            given["c"] = out.array
+        elif has_c:
+            terms["c"], c = draw.operand(draw.broadcast(shape), out_type, draw.choice(ORDERS))
+            given["c"] = c.array
+        if bias_type is not None:
+            terms["bias"], bias = draw.operand(
+                b_shape[1:][-1:] or (1,), bias_type, draw.choice(ORDERS)
+            )
+            given["bias"] = bias.array
+        scalars = {} if integer else {"alpha": draw.scalar(), "beta": draw.scalar() * has_c}
+        if packs:
+            given["b"] = clgemm.pack(right.array, format=format, config=config)
+            b = given["b"].to_numpy() if format else b
+        given |= scalars | {"out": out.array}
+        if config and draw.maybe(0.3):
+            free = {name: BODIES[body].knobs[name] for name in BODIES[body].free_knobs}
+            name = draw.choice([name for name in free if name != "work_group"])
+            given["config"] = replace(config, **{name: draw.choice(free[name])})
+        print(a_shape, b_shape, out.array.strides, given["config"])
+        if not clgemm.Gemm.validate(**given):
+            assert config, "a product was refused that needed no config"
+            return False
+        if draw.maybe():
+            clgemm.gemm(**given)
+        else:
+            clgemm.Gemm().configure(**given).run()
+        activation = options.get("activation")
+        assert_product(
+            out.get(), a, b, **terms, **scalars, activation=activation, half_sums=half_sums
+        )
+        return True
+
+    return case
+
+
+def kernel_object_cases(draw, profile, most_unrolled):
+    kind = draw.choice(
+        (clgemm.ReshapedMatmulKernel, clgemm.ReshapedRhsMatmulKernel, clgemm.NativeMatmulKernel)
+    )
+    packs_a, packs_b = kind is clgemm.ReshapedMatmulKernel, kind is not clgemm.NativeMatmulKernel
+    blocks = [
+        (m, n, k) for m in range(1 + packs_a, 9) for n in VECTOR_WIDTHS for k in VECTOR_WIDTHS
+    ]
+    m0, n0, k0 = draw.choice([sizes for sizes in blocks if np.prod(sizes) <= most_unrolled])
+    dtype, groups = draw.choice(FLOATS), (1, 2, 3, 4, 7)
+    lhs = clgemm.LhsInfo(m0, k0, draw.choice(groups), draw.maybe(), draw.maybe())
+    rhs = clgemm.RhsInfo(n0, k0, draw.choice(groups), draw.maybe(), draw.maybe())
+    image = packs_b and not any(replace(rhs, export_to_image=True).faults()) and draw.maybe(0.3)
+    rhs = replace(rhs, export_to_image=image and dtype != BFLOAT16 and profile.max_image[0] > 0)
+    in_3d, out_3d, has_bias, broadcast = (draw.maybe(chance) for chance in (0.3, 0.3, 0.7, 0.5))
+    orders, activation = [draw.choice(ORDERS) for _ in range(3)], draw.choice((None, "relu"))
+    queues = draw.queue, cl.CommandQueue(draw.queue.context, draw.queue.device)
+    print(kind, dtype, lhs, rhs, in_3d, out_3d, has_bias, broadcast, orders)
+
+    def run(kernel):
+        windows = kernel.window.split(draw.choice((1, 1, 2, 3, 7)))
+        draw.shuffle(windows)
+        for window in windows:
+            kernel.run(draw.choice(queues), window)
+
+    def reshaped(kernel, source, info, *planes):
+        blank = Guarded.filler(info.packed_shape(source.array.shape, *planes), dtype)
+        is_image = getattr(info, "export_to_image", False)
+        target = Guarded(draw.queue, blank) if is_image else draw.placed(blank)
+        run(kernel.configure(source.array, target.array, info, *planes))
+        assert np.isfinite(target.get().astype(np.float32)).all()
+        return target
+
+    def case():
+        height = draw.randint(1, 5) if in_3d or out_3d else 1
+        width, n, k = max(1, draw.size() // height), draw.size(), draw.size()
+        m = height * width
+        batch = tuple(draw.randint(1, 3) for _ in range(draw.randint(0, 2 - in_3d)))
+        a, left = draw.operand((*batch, *((height, width) if in_3d else (m,)), k), dtype, orders[0])
+        b, right = draw.operand((*batch[-1:] * draw.maybe(), k, n), dtype, orders[1])
+        shape = (*batch, *((height, width) if out_3d else (m,)), n)
+        out, c, bias = draw.output(shape, dtype, orders[2]), None, None
+        if has_bias:
+            c, bias = draw.operand((n,) if broadcast else shape, dtype)
+            c = c if broadcast else c.reshape(*batch, m, n)
+        print(a.shape, b.shape, out.array.strides)
+        left = reshaped(clgemm.ReshapeLhsKernel(), left, lhs, in_3d) if packs_a else left
+        right = reshaped(clgemm.ReshapeRhsKernel(), right, rhs) if packs_b else right
+        info = clgemm.GemmInfo(m, n, k, height * out_3d, in_3d, broadcast, True, activation)
+        alpha, beta = draw.scalar(), draw.scalar()
+        arrays = left.array, right.array, bias and bias.array, out.array
+        run(kind().configure(*arrays, alpha, beta, lhs, rhs, info))
+        result, a = out.get().reshape(*batch, m, n), a.reshape(*batch, m, k)
+        assert_product(result, a, b, c, alpha=alpha, beta=beta * has_bias, activation=activation)
+        return True
+
+    return case
+
+
+def encoder_cases(draw, profile, most_unrolled):
+    dtype, turned, reads = draw.choice(FLOATS), (draw.maybe(), draw.maybe(), False), draw.maybe()
+    print(dtype, turned, reads)
+
+    def case():
+        m, n, k = (draw.size() for _ in range(3))
+        start, size = draw.randint(0, 2), draw.randint(1, 3)
+        origins, matrices, parts = [], [], []
+        for extent, turn in zip(((m, k), (k, n), (m, n)), turned, strict=True):
+            (row, column), (rows, columns) = (draw.randint(0, 2) * draw.unit for _ in "rc"), extent
+            rows, columns = (columns, rows) if turn else (rows, columns)
+            many = len(parts) == 2 or draw.maybe()
+            shape = start + size + draw.maybe() if many else 1, row + rows + 1, column + columns
+            values = support.random(draw.rng, shape, dtype)
+            stored = Guarded(draw.queue, values, draw.randint(0, 2) * draw.unit, 64 + draw.unit)
+            pitch, row_bytes, _ = stored.array.strides
+            descriptor = clgemm.MatrixDescriptor(*shape[1:], dtype, row_bytes, shape[0], pitch)
+            batch = slice(start, start + size) if shape[0] > 1 else slice(1)
+            index = batch, slice(row, row + rows), slice(column, column + columns)
+            origins.append((row, column))
+            matrices.append(clgemm.Matrix(stored.array.base_data, descriptor, stored.array.offset))
+            parts.append(values[index].swapaxes(1, 2) if turn else values[index])
+        scalars = {"alpha": draw.scalar(), "beta": draw.scalar() * reads}
+        sizes = {"result_rows": m, "result_columns": n, "interior_columns": k}
+        op = clgemm.MatrixMultiplication(
+            draw.queue.device,
+            **sizes,
+            transpose_left=turned[0],
+            transpose_right=turned[1],
+            **scalars,
+        )
+        op.left_origin, op.right_origin, op.result_origin = origins
+        op.batch_start, op.batch_size = start, size
+        print(sizes, origins, start, size)
+        op.encode(draw.queue, *matrices).wait()
+        after = stored.get()
+        left = np.broadcast_to(parts[0], (size, m, k))
+        assert_product(after[index], left, *parts[1:], **scalars)
+        after[index] = values[index]
+        assert after.tobytes() == values.tobytes()
+        return True
+
+    return case
+
+
+class _NewProgram(Exception):
+    """A case needs a program that its seed's earlier cases did not."""
+
+
+def test_accepted_means_right(seed, queue, engine, profile, pretend, monkeypatch, request):
+    draw = Draw(seed, queue)
+    if family := draw.choice((None, None, "valhall", "adreno7", "desktop")):
+        profile = pretend(**gpu_fields(profile, family), launch_work=draw.choice((0, 2**18)))
+    cases = (gemm_cases, gemm_cases, kernel_object_cases) * 3 + (encoder_cases,)
+    case = cases[seed % len(cases)](draw, profile, 256 if seed < 100 else 2048)
+    sources, program, done, misses = set(), engine.program, 0, 0
+
+    def known_program(source):
+        """Builds are slow, so a case that needs one is drawn again, unless few others remain."""
+        if source not in sources and done and misses < 25:
+            raise _NewProgram
+        sources.add(source)
+        return program(source)
+
+    monkeypatch.setattr(engine, "program", known_program)
+    while done < request.config.getoption("cases"):
+        assert misses < 500, "every case was refused"
+        try:
+            ran = case()
+        except _NewProgram:
+            ran = False
+        done, misses = done + ran, 0 if ran else misses + 1
