@@ -93,7 +93,7 @@ def require_allocatable(name: str, elements: int, itemsize: int, limit: int) -> 
     require_indexable(name, elements)
     if elements * itemsize > limit:
         raise ValidationError(
-            f"{name} needs {elements * itemsize} bytes; the device allocates at most {limit} at once"
+            f"{name} needs {elements * itemsize} bytes; one allocation holds at most {limit}"
         )
 
 

@@ -1,4 +1,4 @@
-"""The time that calls cost the host, against its targets: scripts/python scripts/bench_host.py
+"""The time that calls cost the host: scripts/python scripts/bench_host.py [SECTION...]
 
 A call's figure is the median over bursts of its mean time in the burst, without waiting for the
 device. A new process is timed from outside, start to end, and the best of three counts.
@@ -8,24 +8,33 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from statistics import median
 from time import perf_counter
 
+from figures import ROOT, report, run_sections
+
+# isort: split
 import numpy as np
 import pyopencl.array as cl_array
 
 import clgemm
-from clgemm.runtime.engine import engine_for
+from clgemm.runtime.engine import forget_plans
 
-BURSTS, BURST = 40, 25
+BURST = 25
 FIRST_RESULT = (
     "import clgemm, numpy; a = numpy.ones((197, 768), 'float32');"
     "assert clgemm.gemm(a, numpy.ones((768, 768), 'float32'))[0, 0] == 768"
 )
+queue = clgemm.default_queue()
+memory = cl_array.zeros(queue, 4096 * 64, np.float32).data
 
 
-def per_call(queue, calls):
-    """Microseconds. `calls` are BURSTS x BURST functions."""
+def _operands(m, n, k):
+    return [cl_array.Array(queue, shape, np.float32, data=memory) for shape in ((m, k), (k, n))]
+
+
+def _microseconds(calls):
     times = []
     for start in range(0, len(calls), BURST):
         queue.finish()
@@ -36,51 +45,40 @@ def per_call(queue, calls):
     return median(times) * 1e6
 
 
-def new_process(**variables):
-    begun = perf_counter()
-    subprocess.run([sys.executable, "-c", FIRST_RESULT], env=os.environ | variables, check=True)
+def _new_process(**variables):
+    begun, command = perf_counter(), [sys.executable, "-c", FIRST_RESULT]
+    subprocess.run(command, cwd=ROOT, env=os.environ | variables, check=True)
     return perf_counter() - begun
 
 
-def figures():
-    queue = clgemm.default_queue()
-    engine, count = engine_for(queue.context, queue.device), BURSTS * BURST
-    big = cl_array.zeros(queue, (2, 4096 * 64), np.float32)
-
-    def operands(m, n, k):
-        return [
-            cl_array.Array(queue, shape, np.float32, data=big.base_data)
-            for shape in ((m, k), (k, n))
-        ]
-
-    a, b = operands(8, 256, 256)
+def repeated():
+    a, b = _operands(8, 256, 256)
     out, weights = clgemm.gemm(a, b), clgemm.pack(b)
-    whole = clgemm.Gemm().configure(a, b, out=out)
-    for name, call, target in (
-        ("gemm, us", lambda: clgemm.gemm(a, b), 40),
-        ("gemm with out, us", lambda: clgemm.gemm(a, b, out=out), 40),
-        ("gemm with packed weights, us", lambda: clgemm.gemm(a, weights), 40),
-        ("Gemm.run, us a launch", lambda: whole.run(queue), 10),
+    sizes = {"result_rows": 8, "result_columns": 256, "interior_columns": 256}
+    encode = clgemm.MatrixMultiplication(queue.device, **sizes).encode
+    for name, call, most in (
+        ("gemm", partial(clgemm.gemm, a, b), 40),
+        ("gemm with out", partial(clgemm.gemm, a, b, out=out), 40),
+        ("gemm with packed weights", partial(clgemm.gemm, a, weights), 40),
+        ("encode", partial(encode, queue, a, b, out), 40),
+        ("Gemm.run, one launch", partial(clgemm.Gemm().configure(a, b, out=out).run, queue), 10),
     ):
-        yield name, per_call(queue, [call] * count), target
+        report(f"{name}, us", _microseconds([call] * 40 * BURST), most=most)
 
+
+def unseen():
     for axis, name in enumerate("MNK"):
-        pairs = [operands(*np.roll((size, 64, 64), axis).tolist()) for size in range(1, 4097)]
-        calls = [lambda pair=pair: clgemm.gemm(*pair) for pair in pairs]
-        engine.programs.clear()
-        engine.plans.clear()
-        yield f"gemm with an unseen {name}, us", per_call(queue, calls), 150
-        yield f"programs built for {name} from 1 to 4096", len(engine.programs), 8
+        shapes = (np.roll((size, 64, 64), axis).tolist() for size in range(1, 4097))
+        calls = [partial(clgemm.gemm, *_operands(*shape)) for shape in shapes]
+        forget_plans()
+        report(f"gemm with an unseen {name}, us", _microseconds(calls), most=150)
 
-    yield "first result with warm caches, s", min(new_process() for _ in range(3)), 0.5
+
+def start():
+    report("first result with warm caches, s", min(_new_process() for _ in range(3)), most=0.5)
     with tempfile.TemporaryDirectory() as folder:
-        cold = (new_process(XDG_CACHE_HOME=f"{folder}/{run}") for run in range(3))
-        yield "first result with cold caches, s", min(cold), 3
+        cold = (_new_process(XDG_CACHE_HOME=f"{folder}/{run}") for run in range(3))
+        report("first result with cold caches, s", min(cold), most=3)
 
 
-if __name__ == "__main__":
-    missed = 0
-    for name, figure, target in figures():
-        missed += figure > target
-        print(f"{name:42}{figure:8.3g}   target {target:<5}{'MISSED' * (figure > target)}")
-    sys.exit(missed > 0)
+run_sections(repeated, unseen, start)

@@ -80,6 +80,8 @@ def pretend(engine, profile, monkeypatch):
         monkeypatch.setattr(engine, "profile", changed)
         monkeypatch.setattr(engine, "plans", {})
         devices.profile_of.cache_clear()
+        # Or PoCL compiles anew for each work-group size that a GPU's plans ask for.
+        monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
         return changed
 
     yield change

@@ -18,7 +18,7 @@ from clgemm.api.operands import (
 )
 from clgemm.errors import ValidationError
 from clgemm.plan import Plan
-from clgemm.runtime.engine import Bound, Engine, engine_for
+from clgemm.runtime.engine import Bound, Engine, engine_of
 from clgemm.runtime.images import Export
 from clgemm.runtime.launch import OUT, SLOT_COUNT
 from clgemm.runtime.scratch import Needs
@@ -50,7 +50,7 @@ class Call:
 
     def __init__(self, names: Sequence[str], values: Sequence[Any], out: Any, queue: Any) -> None:
         self.queue = queue = find_queue(queue, (*values, out))
-        self.engine = engine = engine_for(queue.context, queue.device)
+        self.engine = engine = engine_of(queue)
         self.context = context = engine.context
         self.names, self.like, self.out = names, values[0], out
         self.inputs: list[Operand | None] = []
@@ -76,15 +76,18 @@ class Call:
                 "use a writable NumPy array, a pyopencl array or a clgemm.Matrix"
             )
 
-    def run(self, ready: Ready, scalars: bytes, wait_for: Any, addend: str = "c") -> Any:
+    def require_apart(self, addend: str = "c") -> None:
         """`addend` names the input that `out` may be."""
+        if self.target:
+            require_apart(self.target, zip(self.names, self.inputs, strict=True), addend)
+
+    def run(self, ready: Ready, scalars: bytes, wait_for: Any, addend: str = "c") -> Any:
         queue, context, engine, target = self.queue, self.context, self.engine, self.target
         wait = event_list(wait_for, context)
         first = self.inputs[0]
         to_host = not target and (self.out is not None or not (first and first.context))
         lent: list[Any] | None = [] if to_host else None
-        if target:
-            require_apart(target, zip(self.names, self.inputs, strict=True), addend)
+        self.require_apart(addend)
         buffers: list[Any] = [None] * SLOT_COUNT
         for slot, operand in enumerate(self.inputs):
             if operand and operand.context:
@@ -95,14 +98,12 @@ class Call:
         if lent is not None:
             host = HostResult(context, engine.profile, ready.result, self.out, lent)
             buffers[OUT] = host.buffer
-            event = engine.enqueue(queue, ready.steps, buffers, scalars, wait, ready.needs)
+            event = engine.enqueue(queue, ready.steps, buffers, scalars, wait, [], ready.needs)
             return host.wait(queue, event)
         if target:
             result, buffers[OUT], events = self.out, target.buffer, target.events
-            wait += events
         else:
             result = new_array(queue, context, ready.result, self.like)
             buffers[OUT], events = result.base_data, result.events
-        # The new event follows all the old ones. Array.add_event would block on a long list.
-        events[:] = [engine.enqueue(queue, ready.steps, buffers, scalars, wait, ready.needs)]
+        engine.enqueue(queue, ready.steps, buffers, scalars, wait, events, ready.needs)
         return result

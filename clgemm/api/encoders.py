@@ -1,25 +1,25 @@
 """Products of matrices and vectors that are described over raw buffers."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pyopencl as cl
 
 from clgemm import dtypes
 from clgemm.api.call import Call
-from clgemm.api.gemm import INPUTS, make_request, prepare
+from clgemm.api.gemm import INPUTS, check_call
 from clgemm.api.objects import require_device
-from clgemm.api.operands import Operand, require_on_device
+from clgemm.api.operands import find_queue, require_on_device
+from clgemm.api.repeat import repeat
 from clgemm.checks import flag_faults, is_integer, range_faults, scalar
 from clgemm.errors import ValidationError, refuse
 from clgemm.layout import RowMajor
 from clgemm.views import View
 
 Origin = tuple[int, int]
+_SIDES = "left", "right", "result"
 
 
-@lru_cache(maxsize=1024)
 def _part(
     name: str, view: View, origin: Origin, extent: Origin, turned: bool, start: int, size: int
 ) -> View:
@@ -59,29 +59,44 @@ class _Encoder:
         self.alpha, self.beta = scalar("alpha", alpha), scalar("beta", beta)
 
     def _encode(
-        self, queue: Any, names: Sequence[str], operands: Sequence[Operand], wait_for: Any
+        self,
+        queue: Any,
+        values: dict[str, Any],
+        options: tuple[Any, ...],
+        cut: Callable[[View, View, View], Sequence[View]],
+        wait_for: Any,
     ) -> cl.Event:
-        """result = alpha * left @ right + beta * result"""
-        left, right, result = operands
-        dtype = left.view.dtype
-        if not (dtype in dtypes.FLOATS and dtype == right.view.dtype == result.view.dtype):
-            dtypes.require(names[0], dtype, dtypes.FLOATS)
-            for name, operand in zip(names, operands, strict=True):
-                dtypes.require(
-                    f"with {names[0]} of type {dtype}, {name}", operand.view.dtype, (dtype,)
+        """result = alpha * left @ right + beta * result, on the views that `cut` makes of them.
+
+        `cut` may depend only on `options`.
+        """
+        names, operands = list(values), list(map(require_on_device, values, values.values()))
+        line = find_queue(queue, values.values())
+        scalars = scalar("alpha", self.alpha), scalar("beta", self.beta)
+
+        def call() -> Call:
+            views = cut(*(operand.view for operand in operands))
+            left, right, result = (o._replace(view=v) for o, v in zip(operands, views, strict=True))
+            dtype = dtypes.require(names[0], left.view.dtype, dtypes.FLOATS)
+            for name, view in zip(names, views, strict=True):
+                dtypes.require(f"with {names[0]} of type {dtype}, {name}", view.dtype, (dtype,))
+            if line.device != self.device:
+                raise ValidationError(
+                    f"queue is on {line.device.name}; {self.label} is for {self.device.name}"
                 )
-        call = Call((*names[:2], *INPUTS[2:]), (left, right, result, None), result, queue)
-        if call.engine.device != self.device:
-            raise ValidationError(
-                f"queue is on {call.engine.device.name}; {self.label} is for {self.device.name}"
-            )
-        count = result.view.shape[0]
-        if count != 1 == left.view.shape[0] == right.view.shape[0]:
-            shape, strides = (count, *left.view.shape[1:]), (0, *left.view.strides[1:])
-            call.views[0] = left.view._replace(shape=shape, strides=strides)
-        request, scalars = make_request(call.views, self.alpha, self.beta)
-        call.run(prepare(call.engine, request), scalars, wait_for)
-        return result.events[-1]
+            count = result.view.shape[0]
+            if count != 1 == left.view.shape[0] == right.view.shape[0]:
+                shape, strides = (count, *left.view.shape[1:]), (0, *left.view.strides[1:])
+                left = left._replace(view=left.view._replace(shape=shape, strides=strides))
+            return Call((*names[:2], *INPUTS[2:]), (left, right, result, None), result, line)
+
+        slots, key = (*operands, None, operands[2]), (self.device, *scalars, *options)
+        if wait_for is not None or not repeat(
+            line, slots, key, lambda: check_call(call(), *scalars)
+        ):
+            checked = call()
+            checked.run(*check_call(checked, *scalars), wait_for)
+        return operands[2].events[-1]
 
 
 class MatrixMultiplication(_Encoder):
@@ -126,20 +141,22 @@ class MatrixMultiplication(_Encoder):
     ) -> cl.Event:
         m, n, k = self.result_rows, self.result_columns, self.interior_columns
         start, size = self.batch_start, self.batch_size
-        count = (1, 1, 1, *require_on_device("result", result).view.shape)[-3]
-        refuse(range_faults("batch_start", start, 0, max(count - (size is None), 0)))
-        size = count - start if size is None else size
-        refuse(range_faults("batch_size", size, 0))
-        parts = []
-        for name, value, origin, extent, turned in (
-            ("left", left, self.left_origin, (m, k), self.transpose_left),
-            ("right", right, self.right_origin, (k, n), self.transpose_right),
-            ("result", result, self.result_origin, (m, n), False),
-        ):
-            view, *rest = require_on_device(name, value)
-            part = _part(name, view, _origin(name, origin), extent, turned, int(start), int(size))
-            parts.append(Operand(part, *rest))
-        return self._encode(queue, ("left", "right", "result"), parts, wait_for)
+        refuse(range_faults("batch_start", start, 0))
+        if size is not None:
+            refuse(range_faults("batch_size", size, 0))
+        given = self.left_origin, self.right_origin, self.result_origin
+        origins = tuple(map(_origin, _SIDES, given))
+        turned = self.transpose_left, self.transpose_right, False
+
+        def cut(*views: View) -> list[View]:
+            count = (1, 1, 1, *views[2].shape)[-3]
+            refuse(range_faults("batch_start", start, 0, max(count - (size is None), 0)))
+            batch = int(start), int(count - start if size is None else size)
+            sides = zip(_SIDES, views, origins, ((m, k), (k, n), (m, n)), turned, strict=True)
+            return [_part(*side, *batch) for side in sides]
+
+        values = {"left": left, "right": right, "result": result}
+        return self._encode(queue, values, (m, n, k, start, size, origins, turned), cut, wait_for)
 
 
 def _columns(name: str, view: View, length: int) -> View:
@@ -178,19 +195,21 @@ class MatrixVectorMultiplication(_Encoder):
         result: Any,
         wait_for: Sequence[cl.Event] | None = None,
     ) -> cl.Event:
-        names = "vector", "matrix", "result"
-        x, weights, y = map(require_on_device, names, (vector, matrix, result))
-        source, target = (
-            _columns("vector", x.view, self.columns),
-            _columns("result", y.view, self.rows),
-        )
-        count = target.shape[0]
-        if source.shape[0] not in (1, count):
-            raise ValidationError(
-                f"vector holds {source.shape[0]} vectors and result {count}; use equal counts"
-            )
-        # Written as rows by the transposed matrix, several vectors read the matrix once.
-        extent = self.columns, self.rows
-        turned = _part("matrix", weights.view, (0, 0), extent, not self.transpose, 0, count)
-        parts = x._replace(view=source), weights._replace(view=turned), y._replace(view=target)
-        return self._encode(queue, names, parts, wait_for)
+        rows, columns, turned = options = self.rows, self.columns, not self.transpose
+
+        def cut(x: View, weights: View, y: View) -> list[View]:
+            source, target = _columns("vector", x, columns), _columns("result", y, rows)
+            count = target.shape[0]
+            if source.shape[0] not in (1, count):
+                raise ValidationError(
+                    f"vector holds {source.shape[0]} vectors and result {count}; use equal counts"
+                )
+            # Written as rows by the transposed matrix, several vectors read the matrix once.
+            return [
+                source,
+                _part("matrix", weights, (0, 0), (columns, rows), turned, 0, count),
+                target,
+            ]
+
+        values = {"vector": vector, "matrix": matrix, "result": result}
+        return self._encode(queue, values, options, cut, wait_for)

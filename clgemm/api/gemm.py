@@ -7,6 +7,8 @@ import pyopencl as cl
 
 from clgemm.activation import Activation, resolve
 from clgemm.api.call import Call, Ready
+from clgemm.api.operands import find_queue
+from clgemm.api.repeat import repeat
 from clgemm.checks import record_faults, scalar
 from clgemm.config import GemmConfig
 from clgemm.dtypes import BYTES
@@ -14,10 +16,12 @@ from clgemm.errors import ValidationError, refuse
 from clgemm.plan import Plan, Request, plan_products, products_of, result_of
 from clgemm.profiles import Profile
 from clgemm.runtime.engine import Engine
-from clgemm.runtime.launch import pack_scalars
+from clgemm.runtime.launch import OUT, pack_scalars
 from clgemm.views import View
 
 INPUTS = ("a", "b", "c", "bias")
+# Options of these types cannot change, and equal ones mean the same.
+_PLAIN = frozenset([float, int, bool, str, type(None)])
 
 
 def make_request(
@@ -64,6 +68,13 @@ def prepare(engine: Engine, request: Request) -> Ready:
     )
 
 
+def check_call(call: Call, *options: Any) -> tuple[Ready, bytes]:
+    """The plan and the scalars of a call that can run. `options` are those of `make_request`."""
+    request, scalars = make_request(call.views, *options)
+    call.require_apart()
+    return prepare(call.engine, request), scalars
+
+
 def gemm(
     a: Any,
     b: Any,
@@ -84,6 +95,16 @@ def gemm(
     A NumPy `a` gives a finished NumPy array. A device `a` gives a pyopencl array at once, with
     the event of its computation in `.events`. `beta` defaults to 1 when `c` is given.
     """
-    call = Call(INPUTS, (a, b, c, bias), out, queue)
-    request, scalars = make_request(call.views, alpha, beta, activation, mixed_precision, config)
+    values, options = (a, b, c, bias, out), (alpha, beta, activation, mixed_precision, config)
+    line = find_queue(queue, values)
+
+    def check() -> tuple[Ready, bytes]:
+        return check_call(Call(INPUTS, values[:OUT], out, line), *options)
+
+    if wait_for is None and type(mixed_precision) is bool and _PLAIN.issuperset(map(type, options)):
+        result = repeat(line, values, options, check)
+        if result is not None:
+            return result
+    call = Call(INPUTS, values[:OUT], out, line)
+    request, scalars = make_request(call.views, *options)
     return call.run(prepare(call.engine, request), scalars, wait_for)

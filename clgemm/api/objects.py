@@ -25,6 +25,8 @@ from clgemm.runtime.scratch import is_pending
 
 # The inputs by name, in slot order from A, and then "out".
 Values = Mapping[str, Any]
+# The latest run's `queue` argument and the queue that it stood for, before any run.
+_NO_QUEUE: tuple[object, Any] = (object(), None)
 
 
 def require_device(device: object) -> cl.Device:
@@ -68,7 +70,7 @@ class KernelObject:
     def __init__(self, label: str | None = None) -> None:
         self.label = label or type(self).__name__
         self._engine: Engine | None = None
-        self._config_id = ""
+        self._config_id, self._queue = "", _NO_QUEUE
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:
         raise TypeError(f"{self.label} owns device resources, so it cannot be copied; make another")
@@ -101,8 +103,7 @@ class KernelObject:
 
     def _hold(self, engine: Engine, values: Values, scalars: bytes, config_id: str) -> None:
         self._engine, self._scalars, self._config_id = engine, scalars, config_id
-        self._values = list(values.values())
-        self._queue: object = object()
+        self._values, self._queue = list(values.values()), _NO_QUEUE
         self._buffers: list[Any] = [None] * SLOT_COUNT
         self._inputs: list[Operand] = []
         for slot, (name, value) in enumerate(values.items()):
@@ -114,20 +115,20 @@ class KernelObject:
                 self._inputs.append(operand)
 
     def _begin(self, queue: Any, wait_for: Any) -> tuple[Engine, Any, list[cl.Event]]:
-        """The engine, the queue, and all that a run must wait for."""
-        engine = self._configured()
-        if queue is not self._queue:
-            queue = find_queue(queue, self._values)
-            if queue.context != engine.context or queue.device != engine.device:
+        """The engine, the queue, and all that a run must wait for before it reads."""
+        engine, (given, line) = self._engine or self._configured(), self._queue
+        if queue is not given:
+            line = find_queue(queue, self._values)
+            if line.context != engine.context or line.device != engine.device:
                 raise ValidationError(
                     f"queue is for another context or device than {self.label}; "
                     f"use one on {engine.profile.name} in the operands' context"
                 )
-            self._queue = queue
-        wait = event_list(wait_for, engine.context) + self._written
+            self._queue = queue, line
+        wait = [] if wait_for is None else event_list(wait_for, engine.context)
         for operand in self._inputs:
             wait += operand.events
-        return engine, queue, wait
+        return engine, line, wait
 
 
 class WindowedKernel(KernelObject):
@@ -172,8 +173,8 @@ class WindowedKernel(KernelObject):
             if window is not None:
                 self._parts = [part for part in self._parts if is_pending(part[1])]
                 beside = [event for other, event in self._parts if not other.meets(window)]
-                wait = [event for event in wait if event not in beside]
-            event = engine.enqueue(line, steps, self._buffers[:], self._scalars, wait)
+            wait = [event for event in wait + self._written if event not in beside]
+            event = engine.enqueue(line, steps, self._buffers[:], self._scalars, wait, [])
             self._written[:] = [*beside, event]
             self._parts = [*self._parts, (window, event)] if window else []
         return event

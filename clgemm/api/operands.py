@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,7 +35,9 @@ def on_device(value: object) -> Operand | None:
     if isinstance(value, Array):
         data: Any = value.base_data
         size = 0 if data is None else data.size
-        view = View(value.shape, value.strides, value.offset, value.dtype, size)
+        # pyopencl keeps NumPy's integers as they are given, and those would wrap.
+        shape, strides = tuple(map(int, value.shape)), tuple(map(int, value.strides))
+        view = View(shape, strides, int(value.offset), value.dtype, size)
         return Operand(view, data, value.events, value.context)
     if isinstance(value, Operand):
         return value
@@ -81,7 +84,7 @@ def find_queue(queue: object, values: Iterable[object]) -> cl.CommandQueue:
     if queue is not None:
         raise ValidationError(f"queue={queue!r:.80} is not supported; use a pyopencl.CommandQueue")
     for value in values:
-        if isinstance(value, Array | Stored) and value.queue is not None:
+        if isinstance(value, (Array, Stored)) and value.queue is not None:
             return value.queue
     for value in values:
         if (operand := on_device(value)) and operand.context:
@@ -100,12 +103,12 @@ def event_list(wait_for: Any, context: cl.Context) -> list[cl.Event]:
     events = list(wait_for) if isinstance(wait_for, Iterable) else None
     if events is None or not all(isinstance(e, cl.Event) and e.context == context for e in events):
         raise ValidationError(
-            f"wait_for={wait_for!r:.80} is not supported; use a list of the queue's context's events"
+            f"wait_for={wait_for!r:.80} is not supported; use a list of events in the same context"
         )
     return events
 
 
-def _place(buffer: Any) -> tuple[int, int]:
+def place(buffer: Any) -> tuple[int, int]:
     """The allocation that a buffer lies in, and where."""
     if not isinstance(buffer, cl.MemoryObjectHolder):
         return 0, buffer.svm_ptr
@@ -117,10 +120,10 @@ def require_apart(out: Operand, inputs: Iterable[tuple[str, Operand | None]], sa
     """Refuse an output that shares a byte with an input, unless it is the input named `same`."""
     if out.buffer is None or out.context is None:
         return
-    root, origin = _place(out.buffer)
+    root, origin = place(out.buffer)
     for name, other in inputs:
         if other and other.context and other.buffer is not None and not other.view.packing:
-            other_root, other_origin = _place(other.buffer)
+            other_root, other_origin = place(other.buffer)
             if root == other_root and overlap(
                 out.view, origin, other.view, other_origin, name == same
             ):
@@ -135,9 +138,7 @@ def new_array(
 ) -> Array:
     """A dense array, from `like`'s allocator if it has one."""
     dtype: DType = view.dtype
-    size = 1
-    for count in view.shape:
-        size *= count
+    size = prod(view.shape)
     allocator, data = getattr(like, "allocator", None), None
     if size and allocator is None:
         data = allocate(context, size * dtype.itemsize)

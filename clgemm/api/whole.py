@@ -21,7 +21,7 @@ def _views(values: dict[str, Any]) -> list[Any]:
 
 
 class Gemm(KernelObject):
-    """Takes `gemm`'s arguments, with device operands. It chooses the kernels and owns the scratch."""
+    """Takes `gemm`'s arguments, on the device. It chooses the kernels and owns the scratch."""
 
     out: Any
     config: GemmConfig | None  # the one that runs; None if there is nothing to multiply
@@ -85,10 +85,8 @@ class Gemm(KernelObject):
         self, queue: cl.CommandQueue | None = None, wait_for: Sequence[cl.Event] | None = None
     ) -> cl.Event:
         """Enqueue it on the operands' current contents, after its own earlier runs."""
-        with self._configured().lock:
-            engine, line, wait = self._begin(queue, wait_for)
-            event = engine.enqueue(
-                line, self._ready.steps, self._buffers, self._scalars, wait, (), self._scratch
-            )
-            self._written[:] = [event]
-        return event
+        engine, line, wait = self._begin(queue, wait_for)
+        steps, buffers = self._ready.steps, self._buffers
+        return engine.enqueue(
+            line, steps, buffers, self._scalars, wait, self._written, (), self._scratch
+        )

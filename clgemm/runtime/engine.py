@@ -15,7 +15,7 @@ from clgemm.runtime.devices import profile_of
 from clgemm.runtime.images import Export, export_image
 from clgemm.runtime.launch import IMAGE, PLAIN_SCALARS, Launch, Triple, fit_group
 from clgemm.runtime.programs import Program, Source
-from clgemm.runtime.scratch import Needs, Scratch, ScratchPool, is_pending
+from clgemm.runtime.scratch import Needs, Scratch, ScratchPool, is_in_order, is_pending
 
 T = TypeVar("T")
 
@@ -32,11 +32,11 @@ _engines: "WeakSet[Engine]" = WeakSet()
 class Bound(NamedTuple):
     """A launch with its program built and its sizes settled."""
 
-    kernel: Any
+    program: Program
     head: bytes
     scaled: bool
     slots: tuple[int, ...]
-    local: cl.LocalMemory | None
+    local_bytes: int
     global_size: Triple
     local_size: Triple
 
@@ -51,6 +51,10 @@ class Engine:
         self.lock = threading.RLock()
         self._build_lock = threading.Lock()
         self._borrowed: deque[tuple[cl.Event, list[Any]]] = deque()
+        # The queue of the latest call, and that call's event if the queue's order implies it.
+        self._queue: cl.CommandQueue | None = None
+        self._in_order = False
+        self._last: cl.Event | None = None
         _engines.add(self)
 
     def program(self, source: Source) -> Program:
@@ -77,10 +81,9 @@ class Engine:
         return [step if isinstance(step, Export) else self._bind(step) for step in launches]
 
     def _bind(self, launch: Launch) -> Bound:
-        kernel, limit = self.program(launch.source)
-        local = cl.LocalMemory(launch.local_bytes) if launch.local_bytes else None
-        sizes = fit_group(launch, limit, self.profile)
-        return Bound(kernel, launch.head, launch.scaled, launch.slots, local, *sizes)
+        program = self.program(launch.source)
+        sizes = fit_group(launch, program.max_group, self.profile)
+        return Bound(program, launch.head, launch.scaled, launch.slots, launch.local_bytes, *sizes)
 
     def enqueue(
         self,
@@ -89,43 +92,67 @@ class Engine:
         buffers: list[Any],
         scalars: bytes,
         wait: Sequence[cl.Event],
+        written: list[cl.Event],
         needs: Needs = (),
         scratch: Scratch | None = None,
     ) -> cl.Event:
-        """Enqueue the steps in a chain after `wait`, and return the last one's event."""
+        """Enqueue the steps in a chain, and return the last one's event.
+
+        The chain follows `wait`, and the output's pending events, `written`, which it replaces:
+        Array.add_event would block on a long list.
+        """
         with self.lock:
             if needs:
                 scratch = self.pool.lend(queue)
                 scratch.provide(self.context, needs, buffers)
-            if scratch and scratch.event and scratch.is_busy:
-                wait = [*wait, scratch.event]
+            pending = [*wait, *written]
+            if scratch and scratch.event and is_pending(scratch.event):
+                pending.append(scratch.event)
             try:
-                if wait:
-                    wait = _outstanding(queue, wait)
+                if queue is not self._queue:
+                    self._queue, self._in_order, self._last = queue, is_in_order(queue), None
+                wait = self._outstanding(queue, pending) if pending else pending
                 if not steps:
-                    return cl.enqueue_marker(queue, wait)
+                    event = cl.enqueue_marker(queue, wait)
                 for step in steps:
-                    if isinstance(step, Export):
+                    if not isinstance(step, Bound):
                         buffers[IMAGE], wait = export_image(queue, step, buffers[step.slot], wait)
                         continue
-                    kernel, head, scaled, slots, local, global_size, local_size = step
+                    program, head, scaled, slots, local_bytes, global_size, local_size = step
+                    kernel = program.kernel
                     # set_arg tries every other type before bytes, which takes 7 us.
                     kernel._set_arg_buf(0, head + (scalars if scaled else PLAIN_SCALARS))
                     for index, slot in enumerate(slots, 1):
                         kernel.set_arg(index, buffers[slot])
-                    if local:
-                        kernel.set_arg(len(slots) + 1, local)
+                    if local_bytes != program.local_bytes:
+                        kernel.set_arg(len(slots) + 1, cl.LocalMemory(local_bytes))
+                        program.local_bytes = local_bytes
                     event = cl.enqueue_nd_range_kernel(
-                        queue, kernel, global_size, local_size, None, wait
+                        queue, kernel, global_size, local_size, None, wait or None
                     )
-                    wait = (event,)
+                    wait = () if self._in_order else (event,)
                     if scratch:
                         scratch.event = event
             except cl.Error as error:
                 raise DeviceError(f"{self.profile.name} refused a launch: {error}") from error
             if self._borrowed or not _COUNTED.issuperset(map(type, buffers)):
                 self._keep(event, buffers)
+            written[:] = (event,)
+            self._last = event if self._in_order else None
             return event
+
+    def _outstanding(self, queue: cl.CommandQueue, events: list[cl.Event]) -> list[cl.Event]:
+        """The events to tell the queue of. Another queue starts only once it is flushed."""
+        waiting = []
+        for event in events:
+            if event is self._last or event.command_execution_status == _COMPLETE:
+                continue
+            if event not in waiting:
+                other = event.command_queue
+                if other is not None and other != queue:
+                    other.flush()
+                waiting.append(event)
+        return waiting
 
     def _keep(self, event: cl.Event, buffers: list[Any]) -> None:
         """Hold pooled and shared virtual memory while it is in use: OpenCL does not count it."""
@@ -133,18 +160,6 @@ class Engine:
             self._borrowed.popleft()
         if borrowed := [buffer for buffer in buffers if type(buffer) not in _COUNTED]:
             self._borrowed.append((event, borrowed))
-
-
-def _outstanding(queue: cl.CommandQueue, events: Sequence[cl.Event]) -> list[cl.Event]:
-    """The events that have not completed. OpenCL starts another queue's only once it is flushed."""
-    waiting = []
-    for event in events:
-        if event.command_execution_status != _COMPLETE and event not in waiting:
-            other = event.command_queue
-            if other is not None and other != queue:
-                other.flush()
-            waiting.append(event)
-    return waiting
 
 
 def _store(cache: dict[Any, T], key: Hashable, value: T, limit: int) -> None:
@@ -157,11 +172,20 @@ def _store(cache: dict[Any, T], key: Hashable, value: T, limit: int) -> None:
 
 _engine = lru_cache(MAX_ENGINES)(Engine)
 _engines_lock = threading.Lock()
+_latest: tuple[cl.CommandQueue, Engine] | None = None
 
 
 def engine_for(context: cl.Context, device: cl.Device) -> Engine:
     with _engines_lock:
         return _engine(context, device)
+
+
+def engine_of(queue: cl.CommandQueue) -> Engine:
+    global _latest
+    latest = _latest
+    if latest is None or latest[0] is not queue:
+        latest = _latest = queue, engine_for(queue.context, queue.device)
+    return latest[1]
 
 
 def forget_plans() -> None:

@@ -2,9 +2,10 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cache
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyopencl as cl
 
@@ -30,9 +31,11 @@ class Source(NamedTuple):
         return "\n".join(_read(name) for name in self.files)
 
 
-class Program(NamedTuple):
-    kernel: cl.Kernel
+@dataclass(slots=True)
+class Program:
+    kernel: Any
     max_group: int  # this kernel's own limit, which can be below the device's
+    local_bytes: int = 0  # what its __local argument is set to, which is slow to do again
 
 
 @cache

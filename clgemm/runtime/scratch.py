@@ -18,6 +18,10 @@ def is_pending(event: cl.Event) -> bool:
     return bool(event.command_execution_status > _COMPLETE)
 
 
+def is_in_order(queue: cl.CommandQueue) -> bool:
+    return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+
+
 def allocate(context: cl.Context, size: int, flags: int = 0, host: Any = None) -> cl.Buffer:
     try:
         return cl.Buffer(context, flags or cl.mem_flags.READ_WRITE, size, host)
@@ -52,8 +56,7 @@ class ScratchPool:
         self.members: list[Scratch] = []
 
     def lend(self, queue: cl.CommandQueue) -> Scratch:
-        unordered = queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        line = -1 if unordered else queue.int_ptr
+        line = queue.int_ptr if is_in_order(queue) else -1
         for scratch in self.members:
             if scratch.queue == line != -1 or not scratch.is_busy:
                 break
