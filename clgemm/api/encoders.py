@@ -46,7 +46,7 @@ def _part(
 
 
 def _origin(name: str, value: Any) -> Origin:
-    if isinstance(value, tuple | list) and len(value) == 2:
+    if isinstance(value, (tuple, list)) and len(value) == 2:
         row, column = value
         if is_integer(row) and is_integer(column) and row >= 0 and column >= 0:
             return int(row), int(column)
@@ -70,11 +70,12 @@ class _Encoder:
 
         `cut` may depend only on `options`.
         """
-        names, operands = list(values), list(map(require_on_device, values, values.values()))
-        line = find_queue(queue, values.values())
+        given = tuple(values.values())
+        line = find_queue(queue, given)
         scalars = scalar("alpha", self.alpha), scalar("beta", self.beta)
 
         def call() -> Call:
+            names, operands = list(values), list(map(require_on_device, values, given))
             views = cut(*(operand.view for operand in operands))
             left, right, result = (o._replace(view=v) for o, v in zip(operands, views, strict=True))
             dtype = dtypes.require(names[0], left.view.dtype, dtypes.FLOATS)
@@ -90,13 +91,14 @@ class _Encoder:
                 left = left._replace(view=left.view._replace(shape=shape, strides=strides))
             return Call((*names[:2], *INPUTS[2:]), (left, right, result, None), result, line)
 
-        slots, key = (*operands, None, operands[2]), (self.device, *scalars, *options)
-        if wait_for is not None or not repeat(
-            line, slots, key, lambda: check_call(call(), *scalars)
+        slots, key = (*given, None, given[2]), (self.device, scalars, options)
+        if wait_for is not None or (
+            repeat(line, slots, key, lambda: check_call(call(), *scalars)) is None
         ):
             checked = call()
             checked.run(*check_call(checked, *scalars), wait_for)
-        return operands[2].events[-1]
+        event: cl.Event = given[2].events[-1]
+        return event
 
 
 class MatrixMultiplication(_Encoder):
@@ -141,7 +143,8 @@ class MatrixMultiplication(_Encoder):
     ) -> cl.Event:
         m, n, k = self.result_rows, self.result_columns, self.interior_columns
         start, size = self.batch_start, self.batch_size
-        refuse(range_faults("batch_start", start, 0))
+        if not is_integer(start):
+            refuse(range_faults("batch_start", start, 0))
         if size is not None:
             refuse(range_faults("batch_size", size, 0))
         given = self.left_origin, self.right_origin, self.result_origin
