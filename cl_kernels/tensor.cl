@@ -47,7 +47,7 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
     }
 
 #if WARP_GROUPS
-    PTX(".target sm_90a;" : :);  // The driver compiles for plain sm_90, which lacks wgmma.
+    PTX(".target sm_90a" : :);  // The driver compiles for plain sm_90, which lacks wgmma.
     NO_UNROLL for (int step = 0; step < steps; ++step) {
         AWAIT_COPIES(AHEAD - 1);
         PTX("fence.proxy.async.shared::cta;" : :);

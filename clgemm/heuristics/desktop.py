@@ -52,7 +52,7 @@ SECOND_LAUNCH = 10_000  # nanoseconds to add the parts of a split
 
 def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
     if "int" in dtype:
-        return RhsInfo(4, 16)  # 16 bytes along K, as tensor cores take them
+        return RhsInfo(4, 16, 2)  # 16 bytes along K, as tensor cores take them
     return RhsInfo(4, 4, 8, transpose=False, interleave=True)
 
 

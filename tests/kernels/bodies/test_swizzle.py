@@ -61,6 +61,7 @@ def expected_bytes(x, k, tile, depth, along_k, bits):
     return (c // crosswise * layout.capacity(panel) + layout((c % crosswise, s))) * bits // 8
 
 
+@pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")  # NVIDIA has one for any kernel.
 @pytest.mark.parametrize(
     ("dtype", "tile", "work_group", "along_k"),
     [
