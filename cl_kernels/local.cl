@@ -49,6 +49,18 @@ INLINE void read_depth(value_t *a, value_vec *b, __local const value_t *a_tile, 
         b[j] = *(__local const value_vec *)(b_tile + tile_offset(RHS_SIDE, j * COLUMNS * N0, k));
 }
 
+// Columns are walked down and up in turn, so that each product reuses an operand of the last.
+#define ADD_COLUMN(lane, up)                                                                       \
+    UNROLL for (int turn = 0; turn < M0; ++turn) {                                                 \
+        const int i = up ? M0 - 1 - turn : turn;                                                   \
+        sums[i][j].lane = ADD_PRODUCT(a[now][i], b[now][j].lane, sums[i][j].lane);                 \
+    }
+#if INTEGER
+#define ADD_PRODUCT dot_words
+#else
+#define ADD_PRODUCT(a, b, sum) (a * b + sum)
+#endif
+
 STAGED void multiply(MULTIPLY_ARGUMENTS)
 {
     __local chunk_t shared[LOCAL_BYTES / sizeof(chunk_t)];
@@ -77,19 +89,24 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
     barrier(CLK_LOCAL_MEM_FENCE);
     read_depth(a[0], b[0], a_read, b_read, 0);
 
-    NO_UNROLL for (int k = job.first_k, swap = LHS_SIZE + RHS_SIZE; k < job.end_k; k += TILE_K, swap = -swap) {
+#if TILE_K == 8
+#pragma unroll 2
+#else
+#pragma unroll 1
+#endif
+    for (int k = job.first_k, swap = LHS_SIZE + RHS_SIZE; k < job.end_k; k += TILE_K, swap = -swap) {
         UNROLL for (int depth = 0; depth < DEPTH; ++depth) {
             // Buffers swap one depth early, so that there is work to do while the first reads land.
             // A fetch at the top of the loop would be sunk to its use by NVIDIA's compiler.
             if (depth == DEPTH - 1) {
                 a_read += swap, b_read += swap, a_write += swap, b_write += swap;
                 DEPOSIT();
-                barrier(CLK_LOCAL_MEM_FENCE);
                 FETCH(k + 2 * TILE_K);
+                barrier(CLK_LOCAL_MEM_FENCE);
             }
             const int now = depth % 2;
             read_depth(a[!now], b[!now], a_read, b_read, (depth + 1) % DEPTH);
-            EACH_SUM sums[i][j] = multiply_add(sums[i][j], a[now][i], b[now][j]);
+            UNROLL for (int j = 0; j < N_BLOCKS; ++j) { ADD_COLUMN(x, 0) ADD_COLUMN(y, 1) ADD_COLUMN(z, 0) ADD_COLUMN(w, 1) }
         }
     }
 
@@ -97,7 +114,12 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
         barrier(CLK_LOCAL_MEM_FENCE);
         EACH_SUM if ((row + i) / ROUND_ROWS == round) {
             __local sum_t *to = sums_at(shared, part, row + i, column + j * COLUMNS * N0);
-            *(__local sum_vec *)to = sums[i][j];
+            // Stored singly, sums need not lie in neighbouring registers, so the compiler can avoid
+            // register bank conflicts: 5% on an H200's long loops.
+            volatile __local sum_t *singly = to;
+            const sum_vec v = sums[i][j];
+            if (TILE_K == 8) singly[0] = v.x, singly[1] = v.y, singly[2] = v.z, singly[3] = v.w;
+            else *(__local sum_vec *)to = v;
         }
         finish_round(p, job, shared, origin, round);
     }

@@ -19,11 +19,14 @@ typedef struct { format_t f; int tile, width, along_k, is_lhs; } side_t;
     UNROLL for (int i = 0; i < CHUNKS(s.tile, s.width); ++i)                                       \
         if (s.tile * TILE_K / s.width >= THREADS || THREAD < s.tile * TILE_K / s.width)
 
-// Where a chunk lies in its tile, as (x, k). In a packed block, the next x is the nearest chunk.
+// Whether a chunk is a whole row of a packed block, so that the next x's chunk follows it.
+INLINE bool is_stacked(side_t s) { return s.along_k && s.f.group && s.width == K0; }
+
+// Where a chunk lies in its tile, as (x, k).
 INLINE int2 chunk_at(side_t s, uint chunk)
 {
     const uint across = (s.along_k ? TILE_K : s.tile) / s.width;
-    const uint rows = s.along_k && s.f.group && s.width == K0 ? min(s.tile, 8) : 1, next = chunk / rows;
+    const uint rows = is_stacked(s) ? min(s.tile, 8) : 1, next = chunk / rows;
     const int2 at = (int2)(next % across * s.width, next / across * rows + chunk % rows);
     return s.along_k ? at.yx : at;
 }

@@ -1,5 +1,6 @@
 // Where the tensor body keeps (x, k) in a tile. A tile is cut into panels of up to 128 contiguous
-// bytes, each laid out as clgemm.layout.TensorOpMultiplicand.
+// bytes, each laid out as clgemm.layout.TensorOpMultiplicand. Stacked chunks get panels of one chunk:
+// a copy runs at half speed unless each 128 bytes of its source land in one line.
 
 #define BYTES (INTEGER ? 4 : 2)
 #define DEPTH (32 / BYTES)  // of one instruction
@@ -7,7 +8,7 @@
 INLINE uint swizzle(side_t s, int2 at)
 {
     const uint contiguous = (s.along_k ? at.y : at.x) * BYTES, strided = s.along_k ? at.x : at.y;
-    const uint across = min((s.along_k ? TILE_K : s.tile) * BYTES, 128);
+    const uint across = is_stacked(s) && !WARP_GROUPS ? 16 : min((s.along_k ? TILE_K : s.tile) * BYTES, 128);
     const uint row = contiguous / across * (s.along_k ? s.tile : TILE_K) + strided;
     const uint plain = row * across + contiguous % across;
     return plain ^ (plain / 128 % (across == 128 ? 8 : 4) * 16);

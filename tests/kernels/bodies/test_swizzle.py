@@ -36,11 +36,13 @@ __kernel void probe(__global int4 *to, int count, __local uchar *tile)
 MOST_ROWS = 128
 
 
-def probe(queue, dtype, tile, work_group, along_k):
+def probe(queue, dtype, tile, work_group, along_k, packed):
     """Addresses as [side, row, work-item, field], from the options that a real product gets."""
     sides = dict(zip(("item_rows", "item_columns", "depth_block"), tile, strict=True))
     config = GemmConfig(body="tensor", k0=16, work_group=work_group, **sides)
     lhs, rhs = (Access(0, *((512, 1) if k else (1, 512)), dtype=BY_NAME[dtype]) for k in along_k)
+    if packed:
+        rhs = rhs._replace(blocked=config.rhs_info.layout(512, 512))
     product = Product(512, 512, 512, 1, 1, lhs, rhs, Access(0, 512, 1))
     source = multiply_stage(Profile("a GPU", nvidia_capability=90), product, config).source
     text = source._replace(files=source.files[: source.files.index("swizzle") + 1]).text
@@ -51,10 +53,10 @@ def probe(queue, dtype, tile, work_group, along_k):
     return rows.get().transpose(1, 2, 0, 3)
 
 
-def expected_bytes(x, k, tile, depth, along_k, bits):
-    """Panels of up to 128 bytes follow each other, each in the library's layout."""
+def expected_bytes(x, k, tile, depth, along_k, bits, widest):
+    """Panels of up to `widest` bytes follow each other, each in the library's layout."""
     (c, s), extent = ((k, x), (depth, tile)) if along_k else ((x, k), (tile, depth))
-    crosswise = min(extent[0], 1024 // bits)
+    crosswise = min(extent[0], widest * 8 // bits)
     kind = TensorOpMultiplicandCrosswise if along_k else TensorOpMultiplicandCongruous
     panel = crosswise, extent[1]
     layout = kind.packed(panel, bits, crosswise)
@@ -63,19 +65,22 @@ def expected_bytes(x, k, tile, depth, along_k, bits):
 
 @pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")  # NVIDIA has one for any kernel.
 @pytest.mark.parametrize(
-    ("dtype", "tile", "work_group", "along_k"),
+    ("dtype", "tile", "work_group", "along_k", "packed"),
     [
-        ("float16", (128, 256, 64), (32, 8), (True, False)),
-        ("bfloat16", (128, 128, 32), (64, 2), (True, True)),
-        ("float16", (16, 32, 128), (64, 1), (False, False)),
-        ("int8", (64, 128, 16), (64, 2), (True, True)),
+        ("float16", (128, 256, 64), (32, 8), (True, False), False),
+        ("bfloat16", (128, 128, 32), (64, 2), (True, True), False),
+        ("float16", (16, 32, 128), (64, 1), (False, False), False),
+        ("int8", (64, 128, 16), (64, 2), (True, True), False),
+        ("int8", (64, 128, 32), (64, 2), (True, True), True),
     ],
 )
-def test_addresses_are_the_layouts_and_free_of_conflicts(queue, dtype, tile, work_group, along_k):
+def test_addresses_are_the_layouts_and_free_of_conflicts(
+    queue, dtype, tile, work_group, along_k, packed
+):
     packing = 4 if dtype == "int8" else 1  # The kernel counts words; the layout, elements.
     bits, depth = 8 * BY_NAME[dtype].itemsize, tile[2] * packing
-    for side, rows in enumerate(probe(queue, dtype, tile, work_group, along_k)):
-        shape = tile[side], depth, along_k[side], bits
+    for side, rows in enumerate(probe(queue, dtype, tile, work_group, along_k, packed)):
+        shape = tile[side], depth, along_k[side], bits, 16 if side and packed else 128
         copies, reads = (rows[rows[:, 0, 3] == kind].T for kind in (0, 1))
         x, k, address, _ = copies
         assert np.array_equal(address, expected_bytes(x, k * packing, *shape))
