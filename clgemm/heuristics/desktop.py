@@ -1,22 +1,23 @@
 """Configs for GPUs with fast local memory: the tile and split of K that should finish first."""
 
 from dataclasses import replace
+from math import hypot
 from typing import Any, NamedTuple
 
 from clgemm.checks import ceil_div
 from clgemm.config import GemmConfig, Problem, RhsInfo, rhs_fields
 from clgemm.heuristics import mobile
+from clgemm.kernels.bodies.tensor import has_tensor_cores
 from clgemm.kernels.limits import config_faults
 from clgemm.profiles import Profile
 
 
 class Tile(NamedTuple):
-    """A config, and what one of its work-groups costs in nanoseconds."""
+    """A config, and what one of its work-groups costs a compute unit, in nanoseconds on Hopper."""
 
     config: GemmConfig
-    busy: float  # a step of K keeps the compute unit this long,
-    latency: float  # and takes at least this long
-    resident: int  # groups that share a compute unit
+    busy: float  # for each step of K
+    latency: float  # of a step, which the unit's other groups hide
     ends: float  # to start and to finish
 
 
@@ -33,53 +34,88 @@ def _tensor(rows: int, columns: int, depth: int, across: int, down: int) -> Gemm
 
 
 TENSOR_TILES = (
-    Tile(_tensor(128, 256, 64, 1, 8), 800, 800, 1, 5000),
-    Tile(_tensor(128, 128, 32, 2, 2), 330, 400, 2, 3000),
-    Tile(_tensor(64, 64, 64, 2, 2), 270, 300, 3, 2000),
-    Tile(_tensor(16, 32, 128, 2, 1), 200, 300, 4, 1500),
+    Tile(_tensor(128, 256, 64, 1, 8), 620, 320, 7270),
+    Tile(_tensor(128, 128, 32, 2, 2), 220, 350, 4680),
+    Tile(_tensor(128, 64, 64, 1, 4), 290, 370, 3300),
+    Tile(_tensor(64, 64, 64, 2, 2), 180, 290, 2080),
+    Tile(_tensor(16, 64, 128, 4, 1), 210, 370, 1490),
+    Tile(_tensor(16, 32, 128, 2, 1), 160, 400, 760),
+)
+# Depths are counted in words of four 8-bit integers, which take twice the room.
+_WORD_TILES = tuple(
+    tile._replace(config=replace(tile.config, depth_block=tile.config.depth_block // 2))
+    for tile in TENSOR_TILES
 )
 LOCAL_TILES = (
-    Tile(_local(128, 128, 16, 256, 8, 2), 1450, 1600, 2, 4000),
-    Tile(_local(64, 64, 16, 128, 8, 2), 400, 600, 4, 2000),
-    Tile(_local(32, 64, 32, 128, 8, 2), 450, 700, 3, 2000),
-    Tile(_local(16, 32, 64, 256, 4, 1), 350, 650, 4, 1500),
-    Tile(_local(4, 32, 128, 256, 4, 1), 400, 700, 4, 1500),
-    Tile(_local(1, 16, 256, 256, 1, 1), 350, 700, 4, 1500),
+    Tile(_local(128, 128, 8, 256, 8, 2), 600, 400, 4800),
+    Tile(_local(128, 64, 16, 128, 8, 2), 640, 610, 2850),
+    Tile(_local(64, 64, 16, 128, 8, 1), 350, 430, 1440),
+    Tile(_local(32, 64, 32, 256, 4, 1), 460, 390, 1200),
+    Tile(_local(32, 32, 32, 128, 4, 1), 240, 380, 730),
+    Tile(_local(16, 32, 64, 256, 4, 1), 300, 400, 860),
+    Tile(_local(8, 64, 64, 256, 8, 1), 440, 350, 1550),
+    Tile(_local(4, 32, 128, 256, 4, 1), 470, 460, 1260),
+    Tile(_local(1, 32, 128, 256, 1, 1), 400, 540, 430),
+    Tile(_local(1, 16, 256, 256, 1, 1), 570, 460, 670),
 )
-SPLITS = (1, 2, 4, 8, 16, 32, 64, 128)
-SECOND_LAUNCH = 10_000  # nanoseconds to add the parts of a split
+REDUCE_LAUNCH = 7000  # nanoseconds to add the parts of a split,
+PARTS_RATE = 1000  # and the parts that it adds in each one
+FULL = 8  # groups on each compute unit, beyond which a split gains nothing
+_LHS_PANELS = {"v0": 16, "lhs_transpose": True, "lhs_interleave": True}
 
 
 def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
+    """Panels 32 columns wide; for integers, 8 columns of the 16 bytes that tensor cores take."""
     if "int" in dtype:
-        return RhsInfo(4, 16, 2)  # 16 bytes along K, as tensor cores take them
+        return RhsInfo(4, 16, 2)
     return RhsInfo(4, 4, 8, transpose=False, interleave=True)
 
 
-def _cost(profile: Profile, problem: Problem, tile: Tile, splits: int) -> float:
+def _best_split(profile: Profile, problem: Problem, tile: Tile) -> tuple[float, int]:
+    """The least time that this tile takes, and the split of K that gives it."""
     config, (m, n, k, batch) = tile.config, problem[:4]
-    groups = ceil_div(m, config.item_rows) * ceil_div(n, config.item_columns) * batch * splits
-    each = ceil_div(groups, profile.compute_units)
-    steps = ceil_div(k, splits * config.depth_block * (4 if "int" in problem.dtype else 1))
-    waves = ceil_div(each, tile.resident)
-    time = steps * max(each * tile.busy, waves * tile.latency) + waves * tile.ends
-    return time + (splits > 1) * (SECOND_LAUNCH + m * n * batch * splits / 300)
+    groups = ceil_div(m, config.item_rows) * ceil_div(n, config.item_columns) * batch
+    steps = ceil_div(k, config.depth_block * (4 if "int" in problem.dtype else 1))
+    most = max(1, min(steps // 2, FULL * profile.compute_units // max(groups, 1), 1024))
+
+    def time(splits: int) -> float:
+        each = ceil_div(groups * splits, profile.compute_units)
+        reduce = REDUCE_LAUNCH + m * n * batch * splits / PARTS_RATE
+        step = hypot(each * tile.busy, tile.latency)
+        return ceil_div(steps, splits) * step + each * tile.ends + (splits > 1) * reduce
+
+    return min((time(2**power), 2**power) for power in range(most.bit_length()))
+
+
+def _layouts(profile: Profile, problem: Problem, on_tensor_cores: bool) -> dict[str, Any]:
+    """Operands are read where they lie, unless rows are misaligned and read many times over."""
+    m, n, k = problem[:3]
+    rhs = rhs_fields(problem.packed or packing(profile, n, k, problem.b_dtype))
+    kernel = "reshaped_rhs" if problem.packed else "native"
+    if "int" in problem.dtype:
+        return {"kernel": kernel, **rhs}
+    vector, enough = (8, 2**31) if on_tensor_cores else (4, 2**33)
+    if m * n * k * problem.batch >= enough and min(m, n) >= 512:
+        if not problem.patches and {"row": k, "column": m}.get(problem.a_order, 1) % vector:
+            return {"kernel": "reshaped", **rhs, **_LHS_PANELS}
+        if {"row": n, "column": k}.get(problem.b_order, 1) % vector:
+            kernel = "reshaped_rhs"
+    return {} if kernel == "native" else {"kernel": kernel, **rhs}
 
 
 def choose(profile: Profile, problem: Problem) -> GemmConfig:
-    fields: dict[str, Any] = {}
-    if problem.packed:
-        fields = {"kernel": "reshaped_rhs", **rhs_fields(problem.packed)}
-    elif "int" in problem.dtype:
-        fields = rhs_fields(packing(profile, problem.n, problem.k, problem.b_dtype))
-    for tiles in TENSOR_TILES, LOCAL_TILES:
-        costs = ((_cost(profile, problem, t, s), s, t) for t in tiles for s in SPLITS)
-        for _, splits, tile in sorted(costs, key=lambda entry: entry[0]):
-            config = replace(tile.config, split_k=splits, **fields)
+    on_tensor_cores = has_tensor_cores(profile, problem)
+    layouts = _layouts(profile, problem, on_tensor_cores)
+    tensor_tiles = _WORD_TILES if "int" in problem.dtype else TENSOR_TILES
+    for tiles in (tensor_tiles * on_tensor_cores, LOCAL_TILES):
+        timed = [(*_best_split(profile, problem, tile), tile.config) for tile in tiles]
+        for _, splits, config in sorted(timed, key=lambda entry: entry[0]):
+            config = replace(config, split_k=splits, **layouts)
             if not next(config_faults(profile, problem, config), None):
                 return config
     return mobile.choose(profile, problem)
 
 
 def schedule(profile: Profile, problem: Problem, blocks: GemmConfig) -> GemmConfig:
-    return replace(blocks, work_group=(16, 8))
+    """Block sizes that the caller chose belong to the mobile body. A warp reads along one row."""
+    return replace(blocks, work_group=(32, 4))
