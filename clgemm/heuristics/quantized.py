@@ -41,10 +41,21 @@ def _on_cpu(profile: Profile, problem: Problem, base: GemmConfig) -> GemmConfig:
     return replace(base, m0=m0, n_blocks=blocks, work_group=(1, 1), **fields)
 
 
+def _on_desktop(profile: Profile, problem: Problem, base: GemmConfig) -> GemmConfig:
+    """Work-items take turns along K until the GPU is full. A split would cost a second launch."""
+    m, n, k, batch = problem[:4]
+    m0 = _tile_rows(m, 8)
+    items = ceil_div(n, base.n0) * ceil_div(m, m0) * batch
+    wanted = min(ceil_div(profile.compute_units * 1024, items), ceil_div(k, BLOCK))
+    turns = _tile_rows(wanted, min(32, profile.max_group // 8))
+    splits = min(wanted // turns, k // (8 * BLOCK * turns), 64)
+    group = max(8, min(128, profile.max_group) // turns), turns
+    return replace(base, m0=m0, work_group=group, split_k=splits if splits > 2 else 1)
+
+
 def _on_gpu(profile: Profile, problem: Problem, base: GemmConfig) -> GemmConfig:
     m, n, k, batch = problem[:4]
-    desktop = profile.family == "desktop"
-    m0 = _tile_rows(m, 8 if desktop else 4)
+    m0 = _tile_rows(m, 4)
     items = ceil_div(n, base.n0) * ceil_div(m, m0) * batch
     wanted = min(ceil_div(profile.compute_units * 1024, items), ceil_div(k, 4 * BLOCK))
     return replace(base, m0=m0, work_group=(64, 1), split_k=min(wanted, 64))
@@ -73,4 +84,5 @@ def choose_for_bytes(profile: Profile, problem: Problem) -> GemmConfig:
 def choose(profile: Profile, problem: Problem) -> GemmConfig:
     info = problem.packed or packing(profile, problem.n, problem.k, problem.b_dtype)
     base = GemmConfig("reshaped_rhs", body="groups", **rhs_fields(info))
-    return (_on_cpu if profile.is_cpu else _on_gpu)(profile, problem._replace(packed=info), base)
+    rule = {"cpu": _on_cpu, "desktop": _on_desktop}.get(profile.family, _on_gpu)
+    return rule(profile, problem._replace(packed=info), base)
