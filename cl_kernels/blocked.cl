@@ -63,13 +63,8 @@ INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
             if (!is_linear(RHS)) b_offset = depth_offset(RHS, p.rhs, p, k);
             value_vec b[N_BLOCKS];
             UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (j < blocks) {
-<<<<<<< ours
-                b[j] = STAGE_RHS ? panel[j] : load_rhs_vec(t->b[j], b_offset);
-                if (SWEEPS_ROWS) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + t->ahead_step));
-=======
                 b[j] = STAGE_RHS ? panel[j] : load_rhs_vec(p, t->b[j], b_offset);
-                if (SWEEPS_ROWS) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + (long)p.depth_block * p.rhs.column));
->>>>>>> theirs
+                if (SWEEPS_ROWS) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + t->ahead_step));
             }
             if (!SWEEPS_ROWS) PREFETCH(ahead), ahead += t->ahead_step;
             UNROLL for (int i = 0; i < M0; ++i) if (i < rows) {
