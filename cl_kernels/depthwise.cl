@@ -28,17 +28,17 @@ INLINE float_vec load_channels(source_t data, int type, bool aligned, int step, 
     return vload_vec(0, lanes);
 }
 
-// `at_edge` is a constant at each call, so that tiles inside the image test nothing.
-INLINE void add_taps(float_vec *sums, images_t g, source_t line, source_t filter, int x, int start, bool at_edge)
+// Adds TAPS taps of one filter row. `from` is pixel x of its input row, and `width` that row's.
+INLINE void add_taps(float_vec *sums, images_t g, source_t from, source_t filter, int x, int width, int start)
 {
     const problem_t p = g.p;
+    const int step = TAPS > 1 ? 1 : g.x.stride;
     float_vec weights[TAPS];
-    UNROLL for (int tap = 0; tap < TAPS; ++tap)
-        weights[tap] = FILTERED ? load_channels(AT(filter, RHS_TYPE, tap * p.rhs.row), RHS_TYPE, RHS_ALIGNED, 1, start, p.n, 1) : 1.0f;
-    UNROLL for (int j = 0; j < SPAN; ++j, x += TAPS > 1 ? 1 : g.x.stride) {
+    UNROLL for (int tap = 0; tap < TAPS; ++tap, filter = AT(filter, RHS_TYPE, p.rhs.row))
+        weights[tap] = FILTERED ? load_channels(filter, RHS_TYPE, RHS_ALIGNED, 1, start, p.n, 1) : 1.0f;
+    UNROLL for (int j = 0; j < SPAN; ++j, x += step, from = AT(from, LHS_TYPE, step * p.lhs.row)) {
         float_vec pixel = 0;
-        if (!at_edge || (uint)x < g.x.size)
-            pixel = load_channels(AT(line, LHS_TYPE, x * p.lhs.row), LHS_TYPE, LHS_ALIGNED, p.lhs.column, start, p.n, MULTIPLIER);
+        if ((uint)x < width) pixel = load_channels(from, LHS_TYPE, LHS_ALIGNED, p.lhs.column, start, p.n, MULTIPLIER);
         UNROLL for (int i = 0; i < M0; ++i) if (j >= i * STEP && j < i * STEP + TAPS)
             sums[i] = FILTERED ? pixel * weights[j - i * STEP] + sums[i] : pixel;
     }
@@ -56,22 +56,31 @@ __kernel void depthwise(images_t g, source_t restrict lhs, source_t restrict rhs
     const job_t job = OPEN_JOB(slice);
     const int top = (int)((uint)slice % p.inner_batch) * g.y.stride - g.y.before;
 
+    source_t image = AT(lhs, LHS_TYPE, job.lhs);
+    // Tiles stride across channels, which a CPU does not foresee. So each fetches, in memory's
+    // order, its share of what the next output row reads and writes.
+    source_t next_in = AT(image, LHS_TYPE, (top + (g.y.taps - 1) * g.y.dilation + 1) * p.lhs.plane + first_row * g.x.stride * p.lhs.row);
+    source_t next_out = AT(job.out, OUT_TYPE, p.out.inner + first_row * p.out.row);
+
     for (int row = first_row; row < end_row; row += M0) for (int column = first_column; column < end_column; column += N0) {
         // The last vector slides back until it fits, as in operand.cl.
-        const int start = CONTIGUOUS ? min(column, p.n - N0) : column;
+        const int start = CONTIGUOUS ? min(column, p.n - N0) : column, left = row * g.x.stride - g.x.before;
         float_vec sums[M0];
         UNROLL for (int i = 0; i < M0; ++i) sums[i] = 0;
+        UNROLL for (int i = 0; i < M0 * STEP; ++i, next_in = AT(next_in, LHS_TYPE, N0))
+            UNROLL for (int j = 0; j < STEP; ++j) PREFETCH(AT(next_in, LHS_TYPE, j * p.lhs.plane));
         for (int down = 0; down < g.y.taps; ++down) for (int across = 0; across < (TAPS > 1 ? 1 : g.x.taps); ++across) {
-            const int y = top + down * g.y.dilation, x = row * g.x.stride + across * g.x.dilation - g.x.before;
-            source_t filter = AT(rhs, RHS_TYPE, job.rhs + down * p.rhs.plane + across * p.rhs.row);
-            const bool on_image = (uint)y < g.y.size;
-            source_t line = AT(lhs, LHS_TYPE, job.lhs + (on_image ? y : 0) * p.lhs.plane);
-            if (ON_CPU && on_image && x >= 0 && x + (M0 - 1) * g.x.stride + TAPS <= g.x.size)
-                add_taps(sums, g, line, filter, x, start, false);
-            else add_taps(sums, g, line, filter, on_image ? x : g.x.size, start, true);
+            const int y = top + down * g.y.dilation, x = left + across * g.x.dilation;
+            add_taps(sums, g, AT(image, LHS_TYPE, y * p.lhs.plane + x * p.lhs.row),
+                     AT(rhs, RHS_TYPE, job.rhs + down * p.rhs.plane + across * p.rhs.row), x, (uint)y < g.y.size ? g.x.size : 0, start);
         }
+        UNROLL for (int i = 0; i < M0; ++i, next_out = AT(next_out, OUT_TYPE, N0)) PREFETCH(next_out);
         // One work-item of a CPU has all the channels, so it may write some twice.
         const lanes_t lanes = lanes_from(p, start, ON_CPU && !HAS_ADDEND ? start : column);
-        UNROLL for (int i = 0; i < M0; ++i) if (row + i < end_row) finish(p, job, sums[i], row + i, lanes);
+        if (ON_CPU && is_whole(lanes, p.out) && row + M0 <= end_row) {
+            UNROLL for (int i = 0; i < M0; ++i) finish(p, job, sums[i], row + i, (lanes_t){start, 0, N0});
+        } else {
+            UNROLL for (int i = 0; i < M0; ++i) if (row + i < end_row) finish(p, job, sums[i], row + i, lanes);
+        }
     }
 }

@@ -72,7 +72,8 @@ def depthwise_stage(
     product = Product(width, n, taps, images, height, *operands, activation)
 
     widest = profile.vector_width if profile.is_cpu else 4
-    m0 = 8 if profile.is_cpu and w else 4
+    # Seven divides the widths of most networks' images.
+    m0 = 7 if profile.is_cpu and w else 4
     n0 = max(size for size in VECTOR_WIDTHS if size <= max(2, min(n, widest)))
     multiplier = n // x.shape[3]
     contiguous = lhs.column == multiplier == 1 and n >= n0
