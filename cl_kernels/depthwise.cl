@@ -1,5 +1,4 @@
 // Depthwise convolution of NHWC images, straight from the input: zero padding is never stored.
-// With FILTERED=0 there is no filter, and it copies its input into a padded, dense tensor.
 //
 // Columns are output channels, rows the pixels of one output row, and the batch levels the image
 // and the output row. p.lhs.plane and p.rhs.plane step down one row of the input and of the filter.
@@ -35,12 +34,12 @@ INLINE void add_taps(float_vec *sums, images_t g, source_t from, source_t filter
     const int step = TAPS > 1 ? 1 : g.x.stride;
     float_vec weights[TAPS];
     UNROLL for (int tap = 0; tap < TAPS; ++tap, filter = AT(filter, RHS_TYPE, p.rhs.row))
-        weights[tap] = FILTERED ? load_channels(filter, RHS_TYPE, RHS_ALIGNED, 1, start, p.n, 1) : 1.0f;
+        weights[tap] = load_channels(filter, RHS_TYPE, RHS_ALIGNED, 1, start, p.n, 1);
     UNROLL for (int j = 0; j < SPAN; ++j, x += step, from = AT(from, LHS_TYPE, step * p.lhs.row)) {
         float_vec pixel = 0;
         if ((uint)x < width) pixel = load_channels(from, LHS_TYPE, LHS_ALIGNED, p.lhs.column, start, p.n, MULTIPLIER);
         UNROLL for (int i = 0; i < M0; ++i) if (j >= i * STEP && j < i * STEP + TAPS)
-            sums[i] = FILTERED ? pixel * weights[j - i * STEP] + sums[i] : pixel;
+            sums[i] = pixel * weights[j - i * STEP] + sums[i];
     }
 }
 

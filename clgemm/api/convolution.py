@@ -169,7 +169,7 @@ def pack_conv2d(w: Any, groups: int = 1, queue: cl.CommandQueue | None = None) -
 
     (*patch, outputs), size = source.shape, dtype.itemsize
     n, k = outputs // groups, prod(patch)
-    info = heuristics.packing(profile, outputs or 1, k or 1, dtypes.NAMES[dtype])
+    info = heuristics.packing(profile, n or 1, k or 1, dtypes.NAMES[dtype])
     if patch[2] % info.k0 and patch[:2] != [1, 1]:
         # Runs of a patch would end inside a block, which only evenly spaced depths allow.
         info = replace(info, transpose=False, interleave=True, export_to_image=False)

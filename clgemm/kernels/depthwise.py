@@ -1,49 +1,19 @@
-"""The direct kernel for images: see cl_kernels/depthwise.cl."""
+"""The depthwise convolution kernel: see cl_kernels/depthwise.cl."""
 
 import struct
-from typing import NamedTuple
 
 from clgemm.checks import round_up
 from clgemm.config import VECTOR_WIDTHS
-from clgemm.dtypes import DType
 from clgemm.kernels.epilogue import Epilogue, multiply_slots
 from clgemm.kernels.formats import STORAGE, alignment
 from clgemm.kernels.product import ABSENT, Access, Product, Split, encode, encode_window
+from clgemm.kernels.tensors import Axis, Tensor
 from clgemm.kernels.window import Geometry, Stage, Window
 from clgemm.profiles import Profile
 from clgemm.runtime.programs import Source
 
 _FILES = ("common", "activation", "epilogue", "depthwise")
 _MAX_SHARED_TAPS = 7  # Wider filters would spill their weights out of registers.
-
-
-class Axis(NamedTuple):
-    """How a filter slides along one side of an image: axis_t."""
-
-    size: int
-    taps: int = 1
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0  # zeros in front; negative where the front is cut off
-
-    def reach(self, outputs: int) -> int:
-        """The pixels, padding included, that this many outputs cover."""
-        return (outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
-
-
-class Tensor(NamedTuple):
-    """Four dimensions in a buffer, counted in elements."""
-
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
-    slot: int
-    dtype: DType
-
-    def part(self, axis: int, start: int, count: int) -> "Tensor":
-        count = min(count, self.shape[axis] - start)
-        shape = (*self.shape[:axis], count, *self.shape[axis + 1 :])
-        return self._replace(shape=shape, offset=self.offset + start * self.strides[axis])
 
 
 def _by_rows(tensor: Tensor | None) -> Access:
@@ -57,23 +27,23 @@ def depthwise_stage(
     profile: Profile,
     axes: tuple[Axis, Axis],
     x: Tensor,
+    w: Tensor,
     out: Tensor,
-    w: Tensor | None = None,
-    residual: Tensor | None = None,
-    bias: Access = ABSENT,
-    activation: str = "identity",
+    residual: Tensor | None,
+    bias: Access,
+    activation: str,
 ) -> Stage:
-    """`w` is HWIO with contiguous channels. Without it, `out` is a padded copy of `x`."""
+    """`w` is HWIO with contiguous channels."""
     (images, height, width, n), (down, across) = out.shape, axes
     lhs = _by_rows(x)._replace(plane=x.strides[1], inner=0)
-    rhs = Access(w.offset, w.strides[1], 1, 0, w.strides[0], 0, 0, w.slot, w.dtype) if w else ABSENT
+    rhs = Access(w.offset, w.strides[1], 1, 0, w.strides[0], 0, 0, w.slot, w.dtype)
     taps = down.taps * across.taps
     operands = lhs, rhs, _by_rows(out), _by_rows(residual), bias
     product = Product(width, n, taps, images, height, *operands, activation)
 
     widest = profile.vector_width if profile.is_cpu else 4
     # Seven divides the widths of most networks' images.
-    m0 = 7 if profile.is_cpu and w else 4
+    m0 = 7 if profile.is_cpu else 4
     n0 = max(size for size in VECTOR_WIDTHS if size <= max(2, min(n, widest)))
     multiplier = n // x.shape[3]
     contiguous = lhs.column == multiplier == 1 and n >= n0
@@ -82,7 +52,7 @@ def depthwise_stage(
     aligned = not profile.is_cpu and n % n0 == 0
     options: dict[str, int | str] = {
         **Epilogue.of(profile, product, n0 if aligned else 1).options(),
-        **{"VALUE_T": "float", "SUM_T": "float", "M0": m0, "N0": n0, "FILTERED": w is not None},
+        **{"VALUE_T": "float", "SUM_T": "float", "M0": m0, "N0": n0},
         **{"TAPS": across.taps if shares else 1, "STEP": across.stride if shares else 1},
         **{"MULTIPLIER": multiplier, "CONTIGUOUS": contiguous},
     }
@@ -104,5 +74,5 @@ def depthwise_stage(
         Window.covering(n, width, images * height, geometry.item_columns, m0),
         geometry,
         m0 * geometry.item_columns * taps,
-        scaled=w is not None,
+        scaled=True,
     )

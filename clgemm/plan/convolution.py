@@ -5,11 +5,13 @@ from math import prod
 from typing import NamedTuple
 
 from clgemm import dtypes
-from clgemm.checks import MAX_SIZE, ceil_div
+from clgemm.checks import MAX_SIZE, ceil_div, round_up
 from clgemm.config import GemmConfig
 from clgemm.errors import ValidationError
-from clgemm.kernels.depthwise import Axis, Tensor, depthwise_stage
+from clgemm.kernels.depthwise import depthwise_stage
+from clgemm.kernels.pad import pad_stage, pad_width
 from clgemm.kernels.product import ABSENT, Access, Patches, Product
+from clgemm.kernels.tensors import Axis, Tensor
 from clgemm.plan.batches import merge_levels
 from clgemm.plan.operands import matrix_strides
 from clgemm.plan.steps import Plan, plan_products
@@ -126,8 +128,8 @@ def _tensor(name: str, view: View, slot: int, shape: tuple[int, ...] | None = No
     return Tensor(shape or view.shape, strides, offset, slot, view.dtype)
 
 
-def _whole(tensor: Tensor) -> tuple[Axis, Axis]:
-    return Axis(tensor.shape[1]), Axis(tensor.shape[2])
+def _dense(like: Tensor, slot: int) -> Tensor:
+    return Tensor(like.shape, dense_strides(like.shape, 1), 0, slot, like.dtype)
 
 
 def plan_copy(profile: Profile, name: str, source: View) -> tuple[View, Plan]:
@@ -135,8 +137,20 @@ def plan_copy(profile: Profile, name: str, source: View) -> tuple[View, Plan]:
     target, tensor = dense(source.shape, source.dtype), _tensor(name, source, A)
     if 0 in source.shape:
         return target, Plan([])
-    stage = depthwise_stage(profile, _whole(tensor), tensor, _tensor(name, target, OUT))
+    stage = pad_stage(profile, tensor, _dense(tensor, OUT), 0, 0)
     return target, Plan([*stage.launches(profile)])
+
+
+def _strips(down: Axis, out: Tensor, row_bytes: int) -> Iterator[tuple[int, int, int, int]]:
+    """The first image and the count, then the same of output rows, for each padded copy."""
+    (images, height, *_), fit = out.shape, STRIP_BYTES // row_bytes
+    # Strips overlap by the filter's reach. Thinner ones would copy most rows several times.
+    rows = max((fit - down.reach(1)) // down.stride + 1, ceil_div(down.reach(1), down.stride))
+    rows = ceil_div(height, ceil_div(height, rows))
+    count = ceil_div(images, ceil_div(images, max(1, fit // down.reach(height))))
+    for image in range(0, images, count):
+        for row in range(0, height, rows):
+            yield image, count, row, rows
 
 
 class _Builder:
@@ -152,15 +166,11 @@ class _Builder:
     def reserve(self, slot: int, size: int) -> None:
         self.needs[slot] = max(size, self.needs.get(slot, 0))
 
-    def copy(
-        self, name: str, source: Tensor, axes: tuple[Axis, Axis], shape: tuple[int, ...], slot: int
-    ) -> Tensor:
-        size = source.dtype.itemsize
-        require_allocatable(name, prod(shape), size, self.profile.max_allocation)
-        self.reserve(slot, prod(shape) * size)
-        target = Tensor(shape, dense_strides(shape, 1), 0, slot, source.dtype)
-        self.steps += depthwise_stage(self.profile, axes, source, target).launches(self.profile)
-        return target
+    def copy(self, name: str, source: Tensor, target: Tensor, top: int = 0, left: int = 0) -> None:
+        elements, size = target.shape[0] * target.strides[0], source.dtype.itemsize
+        require_allocatable(name, elements, size, self.profile.max_allocation)
+        self.reserve(target.slot, elements * size)
+        self.steps += pad_stage(self.profile, source, target, top, left).launches(self.profile)
 
     def filter(self, usable_as_matrix: bool) -> Tensor:
         """Plain weights where they lie if their strides serve, else a dense copy."""
@@ -168,7 +178,8 @@ class _Builder:
         merges = len(merge_levels(w.shape[:3], [w.strides[:3]])) <= 1
         if 0 in w.shape or (merges if usable_as_matrix else w.strides[3] == 1):
             return w
-        return self.copy("w", w, _whole(w), w.shape, DENSE_W)
+        self.copy("w", w, target := _dense(w, DENSE_W))
+        return target
 
     def rhs(self) -> Access:
         """The weights as one [K, N] matrix for each group."""
@@ -182,18 +193,6 @@ class _Builder:
         _, (depth,) = (merge_levels(w.shape[:3], [w.strides[:3]]) or [(1, (0,))])[0]
         sides, inner = matrix_strides(n, k, w.strides[3], depth), (groups > 1) * n * w.strides[3]
         return Access(w.offset, *sides, 0, 0, 0, inner, w.slot, w.dtype)
-
-    def strips(self, axes: tuple[Axis, Axis], out: Tensor) -> Iterator[tuple[int, int, int, int]]:
-        """The first image and the count, then the same of output rows, for each padded copy."""
-        (images, height, width, _), (down, across), x = out.shape, axes, self.job.x
-        fit = STRIP_BYTES // (across.reach(width) * x.shape[3] * x.dtype.itemsize)
-        # Strips overlap by the filter's reach. Thinner ones would copy most rows several times.
-        rows = max((fit - down.reach(1)) // down.stride + 1, ceil_div(down.reach(1), down.stride))
-        rows = ceil_div(height, ceil_div(height, rows))
-        count = ceil_div(images, ceil_div(images, max(1, fit // down.reach(height))))
-        for image in range(0, images, count):
-            for row in range(0, height, rows):
-                yield image, count, row, rows
 
     def multiply(
         self, axes: tuple[Axis, Axis], x: Tensor, rhs: Access, out: Tensor, residual: Tensor | None
@@ -244,8 +243,9 @@ class _Builder:
         if 0 in out.shape:
             return
         if is_depthwise(job.filter_shape, job.groups):
-            operands = self.filter(usable_as_matrix=False), residual, self.bias, job.activation
-            self.steps += depthwise_stage(profile, axes, x, out, *operands).launches(profile)
+            w = self.filter(usable_as_matrix=False)
+            stage = depthwise_stage(profile, axes, x, w, out, residual, self.bias, job.activation)
+            self.steps += stage.launches(profile)
             return
         rhs, (_, height, width, _) = self.rhs(), out.shape
         inside = down.reach(height) <= down.size and across.reach(width) <= across.size
@@ -256,14 +256,14 @@ class _Builder:
         if readable or not x.shape[3]:
             self.multiply(axes, x, rhs, out, residual)
             return
-        for image, images, row, rows in self.strips(axes, out):
+        columns, channels = across.reach(width), x.shape[3]
+        length = round_up(columns * channels, pad_width(profile))
+        for image, images, row, rows in _strips(down, out, length * x.dtype.itemsize):
             target = out.part(0, image, images).part(1, row, rows)
-            shape = target.shape[0], down.reach(target.shape[1]), across.reach(width), x.shape[3]
-            edges = (
-                Axis(down.size, before=down.before - row * down.stride),
-                Axis(across.size, before=across.before),
-            )
-            padded = self.copy("x, padded,", x.part(0, image, images), edges, shape, PADDED_X)
+            shape = target.shape[0], down.reach(target.shape[1]), columns, channels
+            padded = Tensor(shape, (shape[1] * length, length, channels, 1), 0, PADDED_X, x.dtype)
+            top, left = down.before - row * down.stride, min(across.before, columns)
+            self.copy("x, padded,", x.part(0, image, images), padded, top, left)
             addend = residual and residual.part(0, image, images).part(1, row, rows)
             self.multiply(axes, padded, rhs, target, addend)
 

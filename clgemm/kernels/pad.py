@@ -1,0 +1,36 @@
+"""The kernel that copies images into a frame of zeros: see cl_kernels/pad.cl."""
+
+import struct
+
+from clgemm.checks import round_up
+from clgemm.kernels.tensors import Tensor
+from clgemm.kernels.window import Geometry, Stage, Window
+from clgemm.profiles import Profile
+from clgemm.runtime.programs import Source
+
+
+def pad_width(profile: Profile) -> int:
+    """Rows of the target are written fastest if they hold a multiple of this many elements."""
+    return 16 if profile.is_cpu else 4
+
+
+def pad_stage(profile: Profile, source: Tensor, target: Tensor, top: int, left: int) -> Stage:
+    """`target` starts its buffer and is dense, but for a gap that may follow each row."""
+    (images, rows, *_), length, width = target.shape, target.strides[1], pad_width(profile)
+    bits = {2: "ushort", 4: "uint"}[source.dtype.itemsize]
+    options: dict[str, int | str] = {"VALUE_T": bits, "SUM_T": bits, "N0": width}
+    options["ALIGNED"] = length % width == 0
+    geometry = Geometry(1, width, 0, (32, 4))
+    if profile.is_cpu:
+        columns = min(round_up(length, width), 2**14)
+        geometry = Geometry(2**14 // columns, columns, 0, (1, 1))
+    image, line, pixel, channel = source.strides
+    view = source.offset, pixel, channel, 0, line, image, 0
+    return Stage(
+        Source.of("pad", ("common", "pad"), options),
+        struct.pack("16i", *geometry[:2], rows, length, *source.shape[1:], top, left, *view),
+        (source.slot, target.slot),
+        Window.covering(length, rows, images, width, 1),
+        geometry,
+        width,
+    )
