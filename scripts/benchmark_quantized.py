@@ -22,7 +22,7 @@ from tests.support import random, to_device
 
 ONE_ROW = 32768, 8192  # N and K: 151 MB in Q4_0, and 1 GB in float32
 ONE_ROW_TARGETS = {"q8_0": 2.5, "q4_0": 3.5, "q4_k": 3.5}
-MANY_ROWS = (768, 768), (3072, 768), (4864, 896), (4096, 4096)
+MANY_ROWS = (768, 768), (3072, 768), (5632, 2048), (4096, 4096)
 DISTINCT = 256  # columns, which then repeat: the memory traffic is the same, and the oracle quick
 
 queue, rng = clgemm.default_queue(), np.random.default_rng(0)
