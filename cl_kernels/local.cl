@@ -8,7 +8,6 @@
 #define COLUMNS (TILE_N / (N_BLOCKS * N0))
 #define TEAM (THREADS / PARTS)
 #define DEPTH (TILE_K / PARTS)
-typedef JOIN(VALUE_T, 4) chunk_t;
 
 // A tile that is turned on its way in is skewed, to spread those writes over the banks.
 INLINE int tile_offset(side_t s, uint x, uint k)
@@ -16,23 +15,31 @@ INLINE int tile_offset(side_t s, uint x, uint k)
     return s.along_k && s.tile >= 4 ? k * (s.tile + 4) + k / 8 * 8 + x : k * s.tile + x;
 }
 
-INLINE void fetch(chunk_t *to, side_t s, view_t view, problem_t p, const source_t *lines, int first, int end)
+// Chunks stay as they were stored until they are deposited: widening them here would wait for them.
+INLINE void fetch(uint4 *to, side_t s, view_t view, problem_t p, const source_t *lines, int k, int end)
 {
     EACH_CHUNK(s) {
-        const bool inside = chunk_is_before(s, i, end - first);
-        source_t from = chunk_source(lines, i, s, view, p, first);
+        source_t from = chunk_source(lines, i, s, view, p, k);
+        const int bytes = s.width * size_of(s.f.type);
         to[i] = 0;
-        if (inside) to[i] = s.width == 4 ? load4(from, s.f.type, true) : (chunk_t)load(from, s.f.type, false);
+        if (!chunk_is_before(s, i, end - k)) continue;
+        if (bytes == 16) to[i] = *(__global const uint4 *)from;
+        else if (bytes == 8) to[i].xy = *(__global const uint2 *)from;
+        else to[i].x = bytes == 4 ? *(__global const uint *)from : *(__global const ushort *)from;
     }
 }
 
-INLINE void deposit(__local value_t *own, side_t s, const chunk_t *from)
+INLINE void deposit(__local value_t *own, side_t s, const uint4 *from)
 {
     EACH_CHUNK(s) {
+        uint4 bits = from[i];
+        if (s.f.type == F16) bits = as_uint4(vload_half4(0, (const half *)&bits));
+        if (s.f.type == BF16) bits = convert_uint4(as_ushort4(bits.xy)) << 16;
         const int2 step = chunk_at(s, i * THREADS);
         __local value_t *to = own + tile_offset(s, step.x, step.y);
-        const value_t values[4] = {from[i].x, from[i].y, from[i].z, from[i].w};
-        if (s.width == 4 && !s.along_k) *(__local chunk_t *)to = from[i];
+        const value_vec v = JOIN(as_, JOIN(VALUE_T, 4))(bits);
+        const value_t values[4] = {v.x, v.y, v.z, v.w};
+        if (s.width == 4 && !s.along_k) *(__local value_vec *)to = v;
         else UNROLL for (int j = 0; j < s.width; ++j) to[tile_offset(s, 0, j)] = values[j];
     }
 }
@@ -44,7 +51,7 @@ INLINE void read_depth(value_t *a, value_vec *b, __local const value_t *a_tile, 
     a_tile += tile_offset(LHS_SIDE, 0, k);
     UNROLL for (int i = 0; i < M0; ++i)
         if (M0 < 4) a[i] = a_tile[i];
-        else if (i % 4 == 0) vstore4(*(__local const chunk_t *)(a_tile + i), 0, a + i);
+        else if (i % 4 == 0) vstore4(*(__local const value_vec *)(a_tile + i), 0, a + i);
     UNROLL for (int j = 0; j < N_BLOCKS; ++j)
         b[j] = *(__local const value_vec *)(b_tile + tile_offset(RHS_SIDE, j * COLUMNS * N0, k));
 }
@@ -63,7 +70,7 @@ INLINE void read_depth(value_t *a, value_vec *b, __local const value_t *a_tile, 
 
 STAGED void multiply(MULTIPLY_ARGUMENTS)
 {
-    __local chunk_t shared[LOCAL_BYTES / sizeof(chunk_t)];
+    __local value_vec shared[LOCAL_BYTES / sizeof(value_vec)];
     OPEN_TILE();
 
     // Neighbours pair up in both directions, which halves the passes of NVIDIA's 16-byte reads.
@@ -75,7 +82,7 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
     __local value_t *a_write = a_tile + tile_offset(LHS_SIDE, OWN_CHUNK(LHS_SIDE, 0).x, OWN_CHUNK(LHS_SIDE, 0).y);
     __local value_t *b_write = b_tile + tile_offset(RHS_SIDE, OWN_CHUNK(RHS_SIDE, 0).x, OWN_CHUNK(RHS_SIDE, 0).y);
 
-    chunk_t a_next[LHS_CHUNKS], b_next[RHS_CHUNKS];
+    uint4 a_next[LHS_CHUNKS], b_next[RHS_CHUNKS];
     value_t a[2][M0];
     value_vec b[2][N_BLOCKS];
     sum_vec sums[M0][N_BLOCKS];
