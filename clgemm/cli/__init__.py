@@ -15,6 +15,7 @@ from clgemm.cli.tune import tune
     commands=[bench, db, devices, explain, tune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+@click.version_option(package_name="clgemm")
 def main() -> None:
     """Fast, verified matrix multiplication through OpenCL.
 
