@@ -39,6 +39,8 @@ def _print(results: list[Result], path: Path) -> None:
     common.print_table(headers, rows, left=(*headers[:3], "outcome"))
     statuses = [result.status for result in results]
     click.echo(f"\n{statuses.count('saved')} of {len(results)} saved in {path}")
+    if any(result.candidates == 1 for result in results):
+        click.echo("Where only 1 was tried, the default used up the time: give a longer --budget.")
     if "done before" in statuses:
         click.echo("Use --force, or a longer --budget, to search again what was done before.")
 

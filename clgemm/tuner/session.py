@@ -31,7 +31,7 @@ DEFAULT_BUDGET = 10.0
 MAX_BUDGET = 86_400.0
 LEAST_GAIN = 1.03
 _CHANCE = 0.004  # that a config no faster than its rival wins as many rounds
-_LEAST_ROUNDS = 8  # the fewest that can reach that chance
+_FINAL_ROUNDS = (12, 8, 16)  # each batch only if those before it left a doubt
 # Weights serve decoding and prompts alike, so a new layout is tried on these rows too.
 _OTHER_ROWS = (1, 128)
 
@@ -261,7 +261,7 @@ class _Session:
         """Time them in turns, and for longer while a gain over the first rival is in doubt."""
         configs = list(dict.fromkeys([challenger, *rivals]))
         timings = dict.fromkeys(configs, Timing(()))
-        for rounds in (_LEAST_ROUNDS + 4, _LEAST_ROUNDS, 2 * _LEAST_ROUNDS):
+        for rounds in _FINAL_ROUNDS if len(configs) > 1 else (3,):
             for config, timing in zip(configs, self.worker.race(configs, rounds), strict=True):
                 timings[config] = timings[config].then(timing)
             ours, theirs = timings[challenger], timings[rivals[0]]
