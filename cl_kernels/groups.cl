@@ -23,7 +23,8 @@ typedef struct {
 #define HALVES (CODE_BITS == 6 ? 1 : 2)  // of a block, under one scale
 
 #if INT8_ROWS
-#define FLIP (CODE_BITS == 8 && RHS_SIGNED)  // gives the codes a sign, where the device needs one
+#define FLIP (CODE_BITS == 8 ? RHS_SIGNED : 0)  // gives the codes a sign, where the device needs one
+#define ZERO_CODE (FLIP ? 0 : MIDDLE)
 
 INLINE void add_block(tile_t *t, problem_t p, int block)
 {
@@ -42,7 +43,9 @@ INLINE void add_block(tile_t *t, problem_t p, int block)
             const float4 row = READ(float, 4, AT(t->a[i], F32, block * 12 + 8), true);
             const float total = HALVES == 2 ? row.w : second ? row.z : row.y;
             EACH_BLOCK {
-                float_vec x = (to_floats(dots[j][i]) - (FLIP || !MIDDLE ? 0 : MIDDLE * total)) * groups[j].scale;
+                float_vec x = to_floats(dots[j][i]);
+                if (ZERO_CODE) x -= ZERO_CODE * total;
+                x *= groups[j].scale;
                 if (HEADERS == 2) x -= total * groups[j].least;
                 t->sums[j * M0 + i] += row.x * x;
             }

@@ -72,8 +72,14 @@ INLINE float_vec levels_in(word_vec codes, int byte)
 #if CONVERT_BYTES
     // Mali converts any byte of a word in one instruction, and shifts at a quarter of that rate.
     return to_floats(BYTE(codes, N0, false, byte)) - (float)MIDDLE;
+#elif DOT == DOT_PTX
+    // One instruction puts a byte in the mantissa of 2^23, where it reads as 2^23 + code.
+    uint words[N0];
+    vstore_vec(codes, 0, words);
+    UNROLL for (int i = 0; i < N0; ++i) __asm__("prmt.b32 %0, 0x4B000000, %0, %1;" : "+r"(words[i]) : "r"(0x3004 + byte));
+    return JOIN(as_float, N0)(vload_vec(0, words)) - (0x1p23f + MIDDLE);
 #else
-    // In the mantissa of `base`, a code reads as base + code. NVIDIA's conversions are slower.
+    // In the mantissa of `base`, a code reads as base + code, which saves a conversion and a shift.
     const float base = byte % 2 ? 0x1p15f : 0x1p23f;
     const word_vec code = codes >> byte / 2 * 16 & 255 << byte % 2 * 8;
     return JOIN(as_float, N0)(code | as_uint(base)) - (base + MIDDLE);

@@ -58,7 +58,11 @@ def _on_gpu(profile: Profile, problem: Problem, base: GemmConfig) -> GemmConfig:
     m0 = _tile_rows(m, 4)
     items = ceil_div(n, base.n0) * ceil_div(m, m0) * batch
     wanted = min(ceil_div(profile.compute_units * 1024, items), ceil_div(k, 4 * BLOCK))
-    return replace(base, m0=m0, work_group=(64, 1), split_k=min(wanted, 64))
+    # Turns inside a group need no second launch. Sixteen items side by side read 256 bytes.
+    room = min(profile.max_group, 128, profile.local_bytes // (4 * m0 * base.n0)) // 16
+    turns = 1 << max(1, min(wanted, room)).bit_length() - 1
+    group = max(16, 64 // turns), turns
+    return replace(base, m0=m0, work_group=group, split_k=max(1, min(wanted // (2 * turns), 64)))
 
 
 def reads_bytes_in_place(profile: Profile, problem: Problem) -> bool:
