@@ -101,7 +101,7 @@ class Workload:
         try:
             return cl_array.to_device(self.queue, array)
         except cl.Error as error:
-            raise DeviceError(f"the device has no room for {self.shape}: {error}") from error
+            raise DeviceError(f"cannot put {self.shape} on the device: {error}") from error
 
     @cached_property
     def plain_b(self) -> Any:
