@@ -100,7 +100,8 @@ def tune(
         _print(results, path)
     for result in results:
         for failure in result.failures:
-            click.echo(f"{result.shape}: skipped {failure.splitlines()[0]}", err=True)
+            text = failure if result.status == "failed" else f"skipped {failure.splitlines()[0]}"
+            click.echo(f"{result.shape}: {text}", err=True)
     if interrupted:
         click.echo("Stopped. What was done is kept: run the same command to resume.", err=True)
         raise click.exceptions.Exit(_INTERRUPTED)
