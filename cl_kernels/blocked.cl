@@ -66,7 +66,8 @@ INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
                 b[j] = STAGE_RHS ? panel[j] : load_rhs_vec(p, t->b[j], b_offset);
                 if (SWEEPS_ROWS) PREFETCH(AT(t->b[j][0], RHS_TYPE, b_offset + t->ahead_step));
             }
-            if (!SWEEPS_ROWS) PREFETCH(ahead), ahead += t->ahead_step;
+            if (!SWEEPS_ROWS) PREFETCH(ahead);
+            ahead += t->ahead_step;
             UNROLL for (int i = 0; i < M0; ++i) if (i < rows) {
                 const value_t a = STAGE_LHS ? strip[i * p.depth_block]
                                             : load(AT(t->a[i], LHS_TYPE, a_offset), LHS_TYPE, false);
