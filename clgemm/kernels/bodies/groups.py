@@ -57,7 +57,7 @@ class GroupsBody(Body):
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
         lhs, (across, turns) = product.lhs, config.work_group
         # A CPU broadcasts a float from memory, and widens other types a vector at a time.
-        run = 4 if not profile.is_cpu else 1 if lhs.dtype == FLOAT32 else 16
+        run = 4 if not profile.is_cpu else 1 if lhs.dtype == FLOAT32 else profile.vector_width
         return (
             ("LANES", across * turns),
             ("ACROSS", across),
