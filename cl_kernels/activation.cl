@@ -3,7 +3,7 @@
 // Each takes its limit at infinity and keeps NaN, so they compare and select where fmin and fmax
 // would drop a NaN. `a` is the upper bound or the slope, `b` the lower bound or the intercept.
 
-#define DEFINE_ACTIVATION(name) INLINE float_vec apply_##name(float_vec x, float a, float b)
+#define DEFINE_ACTIVATION(name) INLINE float_vec JOIN(apply_, name)(float_vec x, float a, float b)
 
 INLINE float_vec at_least(float_vec x, float low) { return x < low ? (float_vec)low : x; }
 INLINE float_vec at_most(float_vec x, float high) { return x > high ? (float_vec)high : x; }
