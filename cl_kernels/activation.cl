@@ -53,11 +53,11 @@ DEFINE_ACTIVATION(gelu_tanh) { return gated(x, sigmoid(x * (1.5957691216f + 0.07
 DEFINE_ACTIVATION(gelu)
 {
     const float_vec t = fabs(x), u = at_most(t, 6.0f);
-    const float terms[] = {-1.877198145e-08f, 5.949714678e-07f, -8.065264218e-06f, 5.906418787e-05f,
-                           -2.178586183e-04f, -1.328622149e-04f, 7.116195883e-03f, -5.256159951e-02f,
-                           2.621688251e-01f, -1.151109742e+00f, -9.999998850e-01f};
-    float_vec fit = terms[0];
-    UNROLL for (int i = 1; i < 11; ++i) fit = fit * u + terms[i];
+    // Not a table, which Mesa would read from memory.
+    const float_vec high = (((-1.877198145e-08f * u + 5.949714678e-07f) * u - 8.065264218e-06f) * u +
+                            5.906418787e-05f) * u - 2.178586183e-04f;
+    const float_vec fit = (((((high * u - 1.328622149e-04f) * u + 7.116195883e-03f) * u - 5.256159951e-02f) * u +
+                            2.621688251e-01f) * u - 1.151109742e+00f) * u - 9.999998850e-01f;
     const float_vec tail = power_of_two(fit - 0.7213475204f * t * t);
     return gated(x, x < 0.0f ? tail : 1.0f - tail);
 }

@@ -76,7 +76,9 @@ INLINE int size_of(int type)
 #define VECTOR(type, width, pointer) LOOSE(__global, type##width, pointer)
 #define IS_VECTOR(width, aligned) (width + 0 != 3)
 #else
-#define VECTOR(type, width, pointer) *(__global type##width *)(pointer)
+// No GPU moves more than 16 bytes at once, and a buffer over NumPy's memory is aligned to no more.
+#define VECTOR(type, width, pointer)                                                               \
+    ((__global struct __attribute__((packed, aligned(sizeof(type##width) < 16 ? sizeof(type##width) : 16))) { type##width whole; } *)(pointer))->whole
 #define IS_VECTOR(width, aligned) (aligned)
 #endif
 #define READ(type, width, pointer, aligned)                                                        \
@@ -96,7 +98,7 @@ INLINE int size_of(int type)
 #define ALIGNED_HALVES3 vload_half3
 #define ALIGNED_HALVES4 vloada_half4
 #define ALIGNED_HALVES8 vloada_half8
-#define ALIGNED_HALVES16 vloada_half16
+#define ALIGNED_HALVES16(index, from) (float16)(vloada_half8(0, from), vloada_half8(1, from))
 #endif
 
 // Defines name<width>: reads neighbouring elements of any storage type and widens them to `to`.

@@ -98,7 +98,7 @@ INLINE result_vec load_terms(source_t data, int type, view_t view, bool planes, 
 #define ALIGNED_TO_HALVES3 vstore_half3_rte
 #define ALIGNED_TO_HALVES4 vstorea_half4_rte
 #define ALIGNED_TO_HALVES8 vstorea_half8_rte
-#define ALIGNED_TO_HALVES16 vstorea_half16_rte
+#define ALIGNED_TO_HALVES16(x, index, to) vstorea_half8_rte(x.lo, 0, to), vstorea_half8_rte(x.hi, 1, to)
 #endif
 DEFINE_STORE()
 DEFINE_STORE(N0)

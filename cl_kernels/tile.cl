@@ -1,110 +1,204 @@
 // The mobile body: each work-item keeps an M0 x (N_BLOCKS * N0) tile of sums in registers and
 // walks K in steps of K0. It uses no local memory, which on Mali is ordinary memory.
 //
-// Either operand is plain or packed; with RHS_IMAGE, packed B is read through an image. The K tail
-// is taken one k at a time, so padding is never multiplied. Edge tiles compute lanes that lie
-// outside the matrix, and the epilogue drops them.
+// Either operand is plain or packed; with RHS_IMAGE, packed B is read through an image whose pixels
+// hold PIXEL elements. The K tail is taken one k at a time, so padding is never multiplied. Edge
+// tiles compute lanes that lie outside the matrix, and the epilogue drops them.
+//
+// The loop moves pointers and computes no index: on Mesa's Mali and Adreno compilers, turning one
+// index into a 64-bit address takes as many instructions as the multiply-adds that the load feeds.
+// Options: SLICES, off for one matrix in one split, which spares each item two divisions; TEST_LAST.
+
+// Mesa has no loads at an offset, and builds each 64-bit constant anew in three instructions. One
+// step that it can neither see nor merge is built once, and then a load costs Mali one addition.
+#if ON_MESA
+#define MOVED(pointer, bytes) (source_t)((size_t)(pointer) + (bytes))
+#define UNSEEN(p, elements) ((elements) + (p.k >> 31))
+#else
+#define MOVED(pointer, bytes) ((pointer) + (bytes))
+#define UNSEEN(p, elements) (elements)
+#endif
+
+INLINE ptrdiff_t bytes_of(format_t f, int elements) { return (ptrdiff_t)elements * size_of(f.type); }
+
+// The elements in one load along x. Where packed runs follow each other, they are read 128 bits at a time.
+INLINE int piece_of(format_t f)
+{
+    const int wide = 16 / size_of(f.type);
+    return !ON_CPU && f.group && f.k_step == f.block && f.block % wide == 0 ? wide : f.block;
+}
+
+// The bytes from one load of a line to its next. Lines stay this far behind what is to be read:
+// moved before a load and not after it, a pointer needs no second pair of registers.
+INLINE ptrdiff_t load_step(format_t f, view_t view, problem_t p)
+{
+    if (!f.k_step) return bytes_of(f, view.column);
+    return bytes_of(f, UNSEEN(p, !f.group ? K0 : f.x_step == 1 ? f.k_step * piece_of(f) / f.block : f.x_step));
+}
+
+// Where the other lines lie at fixed distances from the first, only the first is ever read.
+INLINE void advance(source_t *lines, format_t f, ptrdiff_t bytes)
+{
+    UNROLL for (int i = 0; i < f.block; ++i) lines[i] = MOVED(lines[i], bytes);
+}
+
+INLINE void open_lines(source_t *lines, format_t f, view_t view, problem_t p, source_t data, int k,
+                       int start, int extent)
+{
+    locate_block(lines, f, view, data, start, extent);
+    advance(lines, f, bytes_of(f, depth_offset(f, view, p, k)) - load_step(f, view, p));
+}
+
+// Reads the next k.
+INLINE void take_slice(value_t *to, format_t f, source_t *lines, ptrdiff_t step)
+{
+    source_t at[16];
+    UNROLL for (int i = 0; i < f.block; ++i) at[i] = AT(MOVED(lines[f.x_step ? 0 : i], step), f.type, i * f.x_step);
+    load_slice(to, f, at, 0);
+    advance(lines, f, f.k_step ? bytes_of(f, f.k_step) : step);
+}
+
+// Reads the next K0 x block values, as to[k * block + x].
+INLINE void take_block(value_t *to, format_t f, source_t *lines, ptrdiff_t step)
+{
+    if (!f.k_step) {
+        UNROLL for (int j = 0; j < K0; ++j) take_slice(to + j * f.block, f, lines, step);
+    } else if (f.x_step == 1) {
+        UNROLL for (int i = 0; i < K0 * f.block; i += piece_of(f)) load_run(to + i, 1, piece_of(f), f, *lines = MOVED(*lines, step));
+        *lines = MOVED(*lines, bytes_of(f, f.block_step - K0 * f.k_step));
+    } else {
+        UNROLL for (int i = 0; i < f.block; ++i) {
+            source_t *line = lines + (f.group ? 0 : i);
+            load_run(to + i, f.block, K0, f, *line = MOVED(*line, step));
+        }
+        if (f.group) *lines = MOVED(*lines, bytes_of(f, f.block_step - f.block * f.x_step));
+    }
+}
 
 #if RHS_IMAGE
-// A pixel is four elements, and each row of the image is one packed row.
+// Each row of the image is one packed row.
 typedef int2 rhs_lines_t[1];
 
 INLINE void locate_rhs(rhs_lines_t lines, problem_t p, job_t job, RHS_ARGUMENT rhs, int start)
 {
-    const int block = start / N0;
-    lines[0] = (int2)(block % RHS_GROUP * RHS_GROUP_STEP / 4, job.rhs / p.rhs.row + block / RHS_GROUP);
+    const uint block = (uint)start / N0, depth = depth_offset(RHS, p.rhs, p, job.first_k);
+    const uint top = SLICES ? (uint)job.rhs / p.rhs.row : 0;
+    lines[0] = (int2)((block % RHS_GROUP * RHS_GROUP_STEP + depth) / PIXEL, top + block / RHS_GROUP);
 }
 
-INLINE void load_rhs(value_t *to, problem_t p, RHS_ARGUMENT rhs, const rhs_lines_t lines, int offset)
+// Reads the pixel that is `offset` elements into the block, to every `step`th of `to`.
+INLINE void load_pixel(value_t *to, int step, RHS_ARGUMENT rhs, const rhs_lines_t lines, uint offset)
 {
-    const sampler_t exact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
-    UNROLL for (int pixel = 0; pixel < K0 * N0 / 4; ++pixel) {
-        const int x = RHS_X_STEP == 1 ? pixel * 4 % N0 : pixel * 4 / K0;
-        const int k = RHS_X_STEP == 1 ? pixel * 4 / N0 : pixel * 4 % K0;
-        const int2 at = lines[0] + (int2)((offset >> 2) + (x * RHS_X_STEP + k * RHS_K_STEP) / 4, 0);
-        value_t four[4];
-        vstore4(READ_IMAGE(rhs, exact, at), 0, four);
-        UNROLL for (int i = 0; i < 4; ++i) to[k * N0 + x + i * (RHS_X_STEP == 1 ? 1 : N0)] = four[i];
+    const int2 at = lines[0] + (int2)(offset / PIXEL, 0);
+    value_t pixel[PIXEL];
+#if PIXEL == 4
+    vstore4(READ_IMAGE(rhs, at), 0, pixel);
+#elif NEEDS_FP16
+    vstore8(JOIN(convert_, JOIN(VALUE_T, 8))(as_half8(read_imageui(rhs, at))), 0, pixel);
+#else
+    const uint4 bits = read_imageui(rhs, at);
+    vstore8(vload_half8(0, (const half *)&bits), 0, pixel);
+#endif
+    UNROLL for (int i = 0; i < PIXEL; ++i) to[i * step] = pixel[i];
+}
+
+INLINE void take_rhs_block(value_t *to, RHS_ARGUMENT rhs, rhs_lines_t lines, ptrdiff_t step)
+{
+    UNROLL for (int first = 0; first < K0 * N0; first += PIXEL) {
+        const int x = RHS_X_STEP == 1 ? first % N0 : first / K0, k = RHS_X_STEP == 1 ? first / N0 : first % K0;
+        load_pixel(to + k * N0 + x, RHS_X_STEP == 1 ? 1 : N0, rhs, lines, x * RHS_X_STEP + k * RHS_K_STEP);
     }
+    lines[0].x += RHS_BLOCK_STEP / PIXEL;
 }
 
-INLINE void load_rhs_slice(value_t *to, problem_t p, RHS_ARGUMENT rhs, const rhs_lines_t lines, int k)
+// With an image, the tail lies in one block, and `j` counts from its start.
+INLINE void take_rhs_slice(value_t *to, RHS_ARGUMENT rhs, rhs_lines_t lines, ptrdiff_t step, int j)
 {
-    value_t block[K0 * N0];
-    load_rhs(block, p, rhs, lines, depth_offset(RHS, p.rhs, p, k - k % K0));
-    value_vec slice = vload_vec(0, block);
-    UNROLL for (int j = 1; j < K0; ++j) if (j == k % K0) slice = vload_vec(j, block);
-    vstore_vec(slice, 0, to);
+    UNROLL for (int x = 0; x < N0; x += RHS_X_STEP == 1 ? PIXEL : 1) {
+        value_t pixel[PIXEL];
+        load_pixel(pixel, 1, rhs, lines, x * RHS_X_STEP + j * RHS_K_STEP);
+        UNROLL for (int i = 0; i < PIXEL; ++i)
+            if (RHS_X_STEP == 1) to[x + i] = pixel[i];
+            else if (!i || i == j % PIXEL) to[x] = pixel[i];
+    }
 }
 #else
 typedef source_t rhs_lines_t[N0];
 
 INLINE void locate_rhs(rhs_lines_t lines, problem_t p, job_t job, RHS_ARGUMENT rhs, int start)
 {
-    locate_block(lines, RHS, p.rhs, AT(rhs, RHS_TYPE, job.rhs), start, p.n);
+    open_lines(lines, RHS, p.rhs, p, AT(rhs, RHS_TYPE, job.rhs), job.first_k, start, p.n);
 }
 
-INLINE void load_rhs(value_t *to, problem_t p, RHS_ARGUMENT rhs, const rhs_lines_t lines, int offset)
-{
-    load_block(to, RHS, p.rhs, lines, offset);
-}
-
-INLINE void load_rhs_slice(value_t *to, problem_t p, RHS_ARGUMENT rhs, const rhs_lines_t lines, int k)
-{
-    load_slice(to, RHS, lines, depth_offset(RHS, p.rhs, p, k));
-}
+#define take_rhs_block(to, rhs, lines, step) take_block(to, RHS, lines, step)
+#define take_rhs_slice(to, rhs, lines, step, j) take_slice(to, RHS, lines, step)
 #endif
 
-INLINE void add_products(sum_vec *sums, const value_t *a, const value_t *b, int depth)
+INLINE void add_products(sum_vec *sums, const value_t *a, const value_t *b)
 {
-    UNROLL for (int j = 0; j < depth; ++j) UNROLL for (int i = 0; i < M0; ++i)
-        sums[i] = multiply_add(sums[i], a[j * M0 + i], vload_vec(j, b));
+    UNROLL for (int i = 0; i < M0; ++i) sums[i] = multiply_add(sums[i], a[i], vload_vec(0, b));
+}
+
+INLINE void add_block(sum_vec *sums, RHS_ARGUMENT rhs, source_t *a_lines, rhs_lines_t *b_lines,
+                      ptrdiff_t a_step, ptrdiff_t b_step)
+{
+    value_t a[K0 * M0], b[N_BLOCKS][K0 * N0];
+    take_block(a, LHS, a_lines, a_step);
+    UNROLL for (int block = 0; block < N_BLOCKS; ++block) take_rhs_block(b[block], rhs, b_lines[block], b_step);
+    UNROLL for (int j = 0; j < K0; ++j) UNROLL for (int block = 0; block < N_BLOCKS; ++block)
+        add_products(sums + block * M0, a + j * M0, b[block] + j * N0);
 }
 
 __kernel void multiply(MULTIPLY_ARGUMENTS)
 {
     const int column = p.first_column + get_global_id(0) * (N_BLOCKS * N0);
-    const int row = p.first_row + get_global_id(1) * M0, slice = p.first_slice + get_global_id(2);
+    const int row = p.first_row + get_global_id(1) * M0;
+    const int slice = SLICES ? p.first_slice + get_global_id(2) : 0;
+    if (!SLICES) p.splits = p.inner_batch = 1, p.split_depth = p.k;
     if (column >= p.end_column || row >= p.end_row || slice >= p.end_slice) return;
     const job_t job = OPEN_JOB(slice);
 
     source_t a_lines[M0];
     rhs_lines_t b_lines[N_BLOCKS];
-    sum_vec sums[N_BLOCKS][M0];
+    sum_vec sums[N_BLOCKS * M0];
     const int top = block_start(LHS, row, p.m);
-    locate_block(a_lines, LHS, p.lhs, AT(lhs, LHS_TYPE, job.lhs), top, p.m);
+    open_lines(a_lines, LHS, p.lhs, p, AT(lhs, LHS_TYPE, job.lhs), job.first_k, top, p.m);
     UNROLL for (int block = 0; block < N_BLOCKS; ++block) {
         locate_rhs(b_lines[block], p, job, rhs, block_start(RHS, column + block * N0, p.n));
-        UNROLL for (int i = 0; i < M0; ++i) sums[block][i] = 0;
+        UNROLL for (int i = 0; i < M0; ++i) sums[block * M0 + i] = 0;
     }
 
-    value_t a[K0 * M0], b[K0 * N0];
-    int k = job.first_k;
-    do {
-        const int end = run_end(LHS, p, k, job.end_k);
-        int a_offset = depth_offset(LHS, p.lhs, p, k), b_offset = depth_offset(RHS, p.rhs, p, k);
-        for (; k + K0 <= end; k += K0) {
-            load_block(a, LHS, p.lhs, a_lines, a_offset);
+    const ptrdiff_t a_step = load_step(LHS, p.lhs, p), b_step = load_step(RHS, p.rhs, p);
+    int left = run_end(LHS, p, job.first_k, job.end_k) - job.first_k;  // in this run,
+    int later = job.end_k - job.first_k - left;                        // and in those after it
+    int tap = LHS_PATCHES ? job.first_k / p.run % p.taps : 0;
+    while (true) {
+        // Each form saves its Mesa compiler the few registers that decide occupancy or a spill.
+#if TEST_LAST
+        if (left >= K0) do add_block(sums, rhs, a_lines, b_lines, a_step, b_step); while ((left -= K0) >= K0);
+#else
+        for (; left >= K0; left -= K0) add_block(sums, rhs, a_lines, b_lines, a_step, b_step);
+#endif
+        NO_UNROLL for (int j = 0; j < left; ++j) {
+            value_t a[M0], b[N0];
+            take_slice(a, LHS, a_lines, a_step);
             UNROLL for (int block = 0; block < N_BLOCKS; ++block) {
-                load_rhs(b, p, rhs, b_lines[block], b_offset);
-                add_products(sums[block], a, b, K0);
-            }
-            a_offset += LHS_GROUP ? LHS_BLOCK_STEP : K0 * depth_step(LHS, p.lhs);
-            b_offset += RHS_GROUP ? RHS_BLOCK_STEP : K0 * depth_step(RHS, p.rhs);
-        }
-        NO_UNROLL for (; k < end; ++k, a_offset += depth_step(LHS, p.lhs)) {
-            load_slice(a, LHS, a_lines, a_offset);
-            UNROLL for (int block = 0; block < N_BLOCKS; ++block) {
-                load_rhs_slice(b, p, rhs, b_lines[block], k);
-                add_products(sums[block], a, b, 1);
+                take_rhs_slice(b, rhs, b_lines[block], b_step, j);
+                add_products(sums + block * M0, a, b);
             }
         }
-    } while (LHS_PATCHES && k < job.end_k);
+        if (!LHS_PATCHES || !later) break;
+        // On to the patch's next run, without the divisions of depth_offset.
+        tap = tap + 1 == p.taps ? 0 : tap + 1;
+        const int jump = tap ? p.tap : p.tap_row - (p.taps - 1) * p.tap;
+        advance(a_lines, LHS, bytes_of(LHS, jump - p.run * depth_step(LHS, p.lhs)));
+        later -= left = min(p.run, later);
+    }
 
-    UNROLL for (int block = 0; block < N_BLOCKS; ++block) {
-        const int own = column + block * N0;
+    // Mesa ignores the pragma, but it unrolls a loop of any size whose size_t indexes an array.
+    UNROLL for (size_t i = 0; i < N_BLOCKS * M0; ++i) {
+        const int own = column + (int)i / M0 * N0, y = top + (int)i % M0;
         const lanes_t lanes = lanes_from(p, block_start(RHS, own, p.n), own);
-        UNROLL for (int i = 0; i < M0; ++i)
-            if (own < p.n && top + i >= row && top + i < p.m) finish(p, job, sums[block][i], top + i, lanes);
+        if (own < p.n && y >= row && y < p.m) finish(p, job, sums[i], y, lanes);
     }
 }

@@ -1,6 +1,8 @@
 """What the planner knows about a device, as a value that needs no device."""
 
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
@@ -25,7 +27,7 @@ class Profile:
     vector_width: int = 4  # floats in a CPU register
     registers: int = 16  # a CPU's vector registers
     fp16: bool = False
-    dot: str = "none"  # the 8-bit dot product: "khr", "arm" or "ptx"
+    dot: str = "none"  # the 8-bit dot product: "khr", "arm", "ptx" or "vnni"
     max_image: tuple[int, int] = (0, 0)
     image_pitch: int = 0  # pixels that rows of an image over a buffer align to; 0 if unsupported
     unified_memory: bool = False
@@ -110,7 +112,11 @@ def _cpu_fields(device: cl.Device) -> dict[str, Any]:
     width = max(4, min(16, device.native_vector_width_float))
     # AVX-512 and 64-bit Arm have 32 vector registers; SSE and AVX2 have 16.
     on_x86 = any(maker in device.vendor for maker in ("Intel", "AMD"))
+    # PoCL's own CPU devices run on this host, and may be built without instructions that it has.
+    local = device.name.startswith(("pthread-", "cpu-")) and sys.platform == "linux"
+    vnni = local and width == 16 and "avx512_vnni" in Path("/proc/cpuinfo").read_text()
     return {
+        **({"dot": "vnni"} if vnni else {}),
         **identify_cpu(device.name.strip(), 32 * width)._asdict(),
         "vector_width": width,
         "registers": 16 if on_x86 and width < 16 else 32,

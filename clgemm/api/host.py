@@ -38,8 +38,8 @@ def on_host(name: str, value: object) -> Operand:
 
 
 def _can_lend(profile: Profile, array: NDArray[Any]) -> bool:
-    """GPU kernels take the start of a buffer to be aligned for any vector."""
-    return profile.unified_memory and (profile.is_cpu or array.ctypes.data % 64 == 0)
+    """GPU kernels take a buffer to start on 16 bytes, as NumPy's allocations do."""
+    return profile.unified_memory and (profile.is_cpu or array.ctypes.data % 16 == 0)
 
 
 def upload(

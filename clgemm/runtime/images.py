@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 
 from clgemm.checks import round_up
+from clgemm.config import RhsInfo
 from clgemm.dtypes import FLOAT16, FLOAT32, DType
 from clgemm.profiles import Profile
 from clgemm.runtime.devices import profile_of
 
-PIXEL = 4  # elements
+PIXEL = 4  # elements, except in halves that are read as bits
+_WIDE_PIXEL = 8
 
 
 class Export(NamedTuple):
@@ -21,11 +23,17 @@ class Export(NamedTuple):
     offset: int  # in elements, as is the stride
     stride: int
     rows: int
+    pixel: int = PIXEL
+
+
+def pixel_size(dtype: DType, info: RhsInfo) -> int:
+    """The elements in a pixel: 128 bits of them, if the block's contiguous side has that many."""
+    return min(16 // dtype.itemsize, info.k0 if info.transpose else info.n0)
 
 
 def image_stride(stride: int, profile: Profile) -> int:
     """The pitch, in elements, at which packed rows can be an image without a copy."""
-    return round_up(stride, PIXEL * max(profile.image_pitch, 1))
+    return round_up(stride, _WIDE_PIXEL * profile.image_pitch or PIXEL)
 
 
 def image_faults(dtype: DType, stride: int, rows: int, profile: Profile) -> Iterator[str]:
@@ -46,11 +54,13 @@ def export_image(
 ) -> tuple[cl.Image, Sequence[cl.Event]]:
     """The image, over the buffer where the driver can and else a copy, and what to wait for."""
     kind = cl.channel_type.FLOAT if export.dtype == FLOAT32 else cl.channel_type.HALF_FLOAT
-    shape, size = (export.stride // PIXEL, export.rows), export.dtype.itemsize
+    if export.pixel == _WIDE_PIXEL:
+        kind = cl.channel_type.UNSIGNED_INT32
+    shape, size = (export.stride // export.pixel, export.rows), export.dtype.itemsize
     profile = profile_of(queue.device)
     in_place = (
         profile.image_pitch
-        and export.stride == image_stride(export.stride, profile)
+        and shape[0] % profile.image_pitch == 0
         and not export.offset
         # These two may miss the device's base alignment for images.
         and buffer.associated_memobject is None

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from clgemm.config import GemmConfig, Problem
-from clgemm.kernels.bodies.base import PACKING_KNOBS, PLANNER_KNOBS, Body, register_faults
+from clgemm.kernels.bodies.base import PACKING_KNOBS, PLANNER_KNOBS, Body, Options, register_faults
 from clgemm.kernels.product import Product
 from clgemm.kernels.window import Geometry
 from clgemm.profiles import Profile
+from clgemm.runtime.images import pixel_size
 
 
 class TileBody(Body):
@@ -31,3 +32,10 @@ class TileBody(Body):
         self, profile: Profile, product: Product, config: GemmConfig, depth: int
     ) -> Geometry:
         return Geometry(*self.tile(config), 0, config.work_group)
+
+    def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
+        # A CPU divides fast and builds slowly, so there one program serves both cases.
+        slices = profile.is_cpu or product.outer * product.inner * config.split_k > 1
+        pixel = pixel_size(product.rhs.dtype, config.rhs_info) if config.export_to_image else 0
+        test_last = profile.family.startswith("adreno")
+        return ("SLICES", slices), ("PIXEL", 4), ("TEST_LAST", test_last)
