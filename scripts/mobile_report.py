@@ -1,0 +1,165 @@
+"""Compiles the kernels that each mobile GPU would run, with Mesa's compiler for it.
+
+    scripts/mesa/fetch ROOT
+    scripts/python scripts/mobile_report.py ROOT [--gpu mali-g610] [--case large]
+
+The figures are static: nothing is launched. Exits non-zero if a target is missed. Under emulation
+a kernel takes about 15 s, so the whole report takes over an hour. docs/mobile.md has the method.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+from mesa import compilers
+from mesa.listings import READERS, Report
+
+from clgemm import heuristics
+from clgemm.cli.common import print_table, show_config
+from clgemm.config import GemmConfig
+from clgemm.heuristics import mobile
+from clgemm.kernels.product import Patches
+from clgemm.plan import plan_products
+from clgemm.profiles import Profile, named_profile
+from clgemm.runtime.launch import BIAS, Launch
+from clgemm.runtime.programs import Source
+from clgemm.shapes import Shape
+from clgemm.tuner.problems import products_for
+
+SHARE_TARGET = 0.7
+SHARE_GPUS = ("mali-g610", "adreno-740")
+TYPES = {
+    "float32": {},
+    "half math": {"dtype": "float16", "half_math": True},
+    "float16": {"dtype": "float16"},
+}
+LARGE, LAYER, TOKEN = (1024, 1024, 1024), (196, 96, 576), (1, 4096, 4096)
+
+
+class Case(NamedTuple):
+    name: str
+    shape: Shape
+    patches: int = 0
+    activation: str = "identity"  # any other comes with a bias
+    small_tile: bool = False
+
+
+def _cases() -> Iterator[Case]:
+    for name, fields in TYPES.items():
+        yield Case(f"large, {name}", Shape(*LARGE, **fields))
+        yield Case(f"layer, {name}", Shape(*LAYER, packed=True, **fields), activation="gelu")
+        yield Case(f"small, {name}", Shape(64, 64, 64, **fields))
+        yield Case(f"one row, {name}", Shape(*TOKEN, **fields))
+        yield Case(f"one row, {name}, B.T", Shape(*TOKEN, b_order="column", **fields))
+        yield Case(f"one row, {name}, packed", Shape(*TOKEN, packed=True, **fields))
+        yield Case(f"8 rows, {name}, B.T", Shape(8, 4096, 4096, b_order="column", **fields))
+    yield Case("full occupancy", Shape(*LARGE), small_tile=True)
+    yield Case("large, bias and gelu", Shape(*LARGE), activation="gelu")
+    yield Case("large, bfloat16", Shape(*LARGE, dtype="bfloat16"))
+    yield Case("batch", Shape(512, 512, 256, 8))
+    yield Case("batch, B.T", Shape(32, 128, 64, 12, b_order="column"))
+    yield Case("ragged", Shape(37, 51, 23))
+    yield Case("tiny batch", Shape(3, 3, 3, 70000))
+    yield Case("deep", Shape(32, 32, 16384, a_order="column"))
+    yield Case("convolution", Shape(3136, 64, 576, packed=True), 192, "relu")
+    for name, sizes in (("large", LARGE), ("one row", TOKEN)):
+        yield Case(f"{name}, int8", Shape(*sizes, dtype="int8", packed=True))
+        for weights in ("q8_0", "q4_0"):
+            yield Case(f"{name}, {weights}", Shape(*sizes, b_dtype=weights, packed=True))
+
+
+def _profiles(gpu: str) -> dict[str, Profile]:
+    """Mesa's Mali driver has no images over buffers, so it gets other kernels than Arm's does."""
+    profile = named_profile(gpu)
+    if profile.family == "valhall":
+        return {gpu: profile, f"{gpu} under Mesa": replace(profile, image_pitch=0)}
+    # Mesa has the standard dot product where the vendor has its own.
+    return {gpu: replace(profile, dot="khr") if profile.dot == "arm" else profile}
+
+
+def _plan(profile: Profile, case: Case) -> tuple[GemmConfig, list[Source]]:
+    shape, layout = case.shape, None
+    if shape.packed:
+        layout = heuristics.packing(profile, shape.n, shape.k, shape.b_dtype or shape.dtype)
+    (product,) = products_for(shape, layout)
+    if case.activation != "identity":
+        bias = product.out._replace(row=0, slot=BIAS)
+        product = product._replace(activation=case.activation, bias=bias)
+    if case.patches:
+        patches = Patches(case.patches, 1, 0, 4 * case.patches)
+        product = product._replace(patches=patches, lhs=product.lhs._replace(plane_rows=56))
+    problem = product.problem(layout)
+    config = heuristics.choose(profile, problem)
+    config = mobile.alternatives(profile, problem)[0] if case.small_tile else config
+    steps = plan_products(profile, [product], layout, config).steps
+    return config, list(dict.fromkeys(step.source for step in steps if isinstance(step, Launch)))
+
+
+def _misses(gpu: str, case: Case, report: Report, spills: int) -> Iterator[str]:
+    used, most = report.occupancy
+    if gpu.startswith("videocore"):
+        return
+    if spills:
+        yield "spills"
+    if case.name in ("large, float32", "large, half math") and gpu in SHARE_GPUS:
+        if report.share < SHARE_TARGET:
+            yield "share"
+        if 2 * used < most:
+            yield "occupancy"
+    if case.small_tile and used < most:
+        yield "occupancy"
+    if case.shape.half_math and gpu.startswith("mali") and report.sizes("multiply-add")[1]:
+        yield "single halves"
+    loaded = report.sizes("load")
+    if case.name.startswith("one row") and not case.shape.format:
+        # Besides A's own loads, there must be exactly one 128-bit load for each 128 bits of B.
+        products = sum(size * count for size, count in report.sizes("multiply-add").items())
+        bits = products * {"float32": 32, "float16": 16, "int8": 8}[case.shape.dtype]
+        if not bits <= 128 * loaded[128] <= sum(s * c for s, c in loaded.items()) <= 1.5 * bits:
+            yield "loads"
+
+
+def _rows(root: Path, gpu: str, profile: Profile, cases: list[Case]) -> Iterator[list[str]]:
+    plans = [_plan(profile, case) for case in cases]
+    sources = list(dict.fromkeys(source for _, used in plans for source in used))
+    built = dict(zip(sources, compilers.build_all(root, gpu, sources), strict=True))
+    read = READERS[compilers.COMPILERS[gpu].driver]
+    for case, (config, used) in zip(cases, plans, strict=True):
+        tile = show_config(config).split()
+        head = [case.name, " ".join(tile[:3]) + " image" * config.export_to_image]
+        if failed := [source.entry for source in used if not built[source].max_group]:
+            yield [*head, *[""] * 7, f"{failed[0]} does not compile"]
+            continue
+        spills = sum(read(built[source].listing).spills for source in used)
+        report = next(read(built[s].listing) for s in used if s.entry == "multiply")
+        loads = " ".join(f"{count}x{bits}" for bits, count in sorted(report.sizes("load").items()))
+        loop = [str(report.mix.total()), f"{report.share:.0%}", loads] if report.loop else [""] * 3
+        figures = [str(report.registers), str(spills), "{}/{}".format(*report.occupancy)]
+        group = str(min(built[source].max_group for source in used))
+        yield [*head, *figures, group, *loop, ", ".join(_misses(gpu, case, report, spills))]
+
+
+@click.command(help=__doc__)
+@click.argument("root", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--gpu", "gpus", multiple=True, type=click.Choice(list(compilers.COMPILERS)))
+@click.option("--case", "words", multiple=True, help="Only cases whose name holds this.")
+def main(root: Path, gpus: tuple[str, ...], words: tuple[str, ...]) -> None:
+    cases = [case for case in _cases() if any(word in case.name for word in words or [""])]
+    if not cases:
+        raise click.BadParameter(f"{words} match none of {[case.name for case in _cases()]}")
+    headers = ["Case", "Config", "Registers", "Spills", "Occupancy", "Group", "Loop", "Multiply-adds", "Loads", "Missed"]
+    missed = 0
+    for gpu in gpus or compilers.COMPILERS:
+        for title, profile in _profiles(gpu).items():
+            rows = list(_rows(root.resolve(), gpu, profile, cases))
+            click.echo(f"\n{title} (static figures)")
+            print_table(headers, rows, left=("Case", "Config", "Loads", "Missed"))
+            missed += sum(bool(row[-1]) for row in rows)
+    sys.exit(f"{missed} cases miss a target" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
