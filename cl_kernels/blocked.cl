@@ -173,6 +173,8 @@ INLINE int share(int first, int end, int tile, int axis, int side)
     return first + (int)((ulong)((end - first) / tile) * (get_global_id(axis) + side) / get_global_size(axis)) * tile;
 }
 
+// The group size keeps Intel's compiler from vectorizing across work-items, which takes it minutes.
+__attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16)))
 __kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
 {
     const int first_column = share(p.first_column, p.end_column, TILE_COLUMNS, 0, 0);
