@@ -11,7 +11,7 @@ INLINE float_vec at_most(float_vec x, float high) { return x > high ? (float_vec
 // x * gate, where a closed gate gives zero for an infinite x too.
 INLINE float_vec gated(float_vec x, float_vec gate)
 {
-    return (gate == 0.0f) & (x == x) ? (float_vec)0.0f : x * gate;
+    return ((gate == 0.0f) & (x == x)) ? (float_vec)0.0f : x * gate;
 }
 
 // 2^x for x <= 0, to 2 ulp and flushed to zero below 2^-126. Written out because PoCL calls a

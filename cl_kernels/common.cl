@@ -26,7 +26,7 @@
 #if defined(__x86_64__) || defined(__aarch64__)
 #define PREFETCH(pointer) __builtin_prefetch((const void *)(size_t)(pointer), 0, 2)
 #else
-#define PREFETCH(pointer)
+#define PREFETCH(pointer) ((void)0)
 #endif
 
 // Storage types. The last three are moved as bits: BITS32 is also four int8 values along K.

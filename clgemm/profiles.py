@@ -1,5 +1,6 @@
 """What the planner knows about a device, as a value that needs no device."""
 
+import ctypes
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -33,6 +34,7 @@ class Profile:
     unified_memory: bool = False
     nvidia_capability: int = 0  # 90 for compute capability 9.0
     launch_work: int = 0  # the most multiply-adds in a launch, under a watchdog; 0 for no limit
+    max_depth: int = 0  # the most of K that one work-item may walk; 0 for no limit
 
     @property
     def is_cpu(self) -> bool:
@@ -123,10 +125,23 @@ def _cpu_fields(device: cl.Device) -> dict[str, Any]:
     }
 
 
+def _image_pitch(device: cl.Device) -> int:
+    """pyopencl refuses this query on every driver, so it goes to the library that pyopencl uses."""
+    library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+    pixels, query = ctypes.c_uint(0), cl.device_info.IMAGE_PITCH_ALIGNMENT
+    size = ctypes.c_size_t(ctypes.sizeof(pixels))
+    handle = ctypes.c_void_p(device.int_ptr)
+    library.clGetDeviceInfo(handle, int(query), size, ctypes.byref(pixels), None)
+    return pixels.value
+
+
 def read_profile(device: cl.Device) -> Profile:
     extensions = device.extensions.split()
     fields: dict[str, Any] = {"compute_units": device.max_compute_units}
-    if device.type == cl.device_type.CPU:
+    if device.name.startswith("llvmpipe"):
+        # It runs a CPU as a GPU, and silently ends a work-item's loops after 65,535 rounds in all.
+        fields |= {"model": "llvmpipe", "max_depth": 2**15}
+    elif device.type == cl.device_type.CPU:
         fields |= _cpu_fields(device)
     elif "cl_nv_device_attribute_query" in extensions:
         capability = device.compute_capability_major_nv * 10 + device.compute_capability_minor_nv
@@ -142,7 +157,7 @@ def read_profile(device: cl.Device) -> Profile:
     if device.image_support:
         fields["max_image"] = device.image2d_max_width, device.image2d_max_height
         if "cl_khr_image2d_from_buffer" in extensions:
-            fields["image_pitch"] = device.image_pitch_alignment
+            fields["image_pitch"] = _image_pitch(device)
     return Profile(
         name=device.name.strip(),
         driver=f"{device.platform.name} {device.driver_version}",

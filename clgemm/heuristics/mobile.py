@@ -165,7 +165,7 @@ def _splits(profile: Profile, problem: Problem, items: int, depth: int) -> int:
     wanted = _design(profile).threads * profile.compute_units // items
     splits = min(wanted, k // depth, 64) if k >= 4 * depth else 1
     room = profile.max_allocation // (4 * m * round_up(n, 4) * batch)
-    return max(1, min(max(splits, ceil_div(k, _MAX_DEPTH)), room, 1024))
+    return max(1, min(max(splits, ceil_div(k, profile.max_depth or _MAX_DEPTH)), room, 1024))
 
 
 def _by_dots(profile: Profile, problem: Problem) -> GemmConfig | None:
