@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 
 from clgemm.checks import round_up
-from clgemm.config import RhsInfo
 from clgemm.dtypes import FLOAT16, FLOAT32, DType
+from clgemm.layout import Blocked
 from clgemm.profiles import Profile
 from clgemm.runtime.devices import profile_of
 
@@ -26,9 +26,9 @@ class Export(NamedTuple):
     pixel: int = PIXEL
 
 
-def pixel_size(dtype: DType, info: RhsInfo) -> int:
+def pixel_size(dtype: DType, layout: Blocked) -> int:
     """The elements in a pixel: 128 bits of them, if the block's contiguous side has that many."""
-    return min(16 // dtype.itemsize, info.k0 if info.transpose else info.n0)
+    return min(16 // dtype.itemsize, layout.block if layout.transpose else layout.k0)
 
 
 def image_stride(stride: int, profile: Profile) -> int:

@@ -36,6 +36,7 @@ class TileBody(Body):
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
         # A CPU divides fast and builds slowly, so there one program serves both cases.
         slices = profile.is_cpu or product.outer * product.inner * config.split_k > 1
-        pixel = pixel_size(product.rhs.dtype, config.rhs_info) if config.export_to_image else 0
+        rhs = product.rhs
+        pixel = pixel_size(rhs.dtype, rhs.blocked) if config.export_to_image and rhs.blocked else 0
         test_last = profile.family.startswith("adreno")
         return ("SLICES", slices), ("PIXEL", 4), ("TEST_LAST", test_last)
