@@ -1,5 +1,6 @@
 import os
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pyopencl as cl
@@ -9,8 +10,7 @@ from hypothesis import HealthCheck, settings
 import clgemm
 from clgemm.runtime import devices
 from clgemm.runtime.engine import engine_for
-
-pytest.register_assert_rewrite("tests.support")
+from tests.paths import PATHS, Multiplier, gpu_fields
 
 # Seeded, and without time limits: an example may have to wait for a compiler.
 settings.register_profile(
@@ -86,6 +86,27 @@ def pretend(engine, profile, monkeypatch):
 
     yield change
     devices.profile_of.cache_clear()
+
+
+@pytest.fixture(params=PATHS, ids=lambda path: path.name)
+def multiply(request, queue, profile, pretend):
+    """`gemm`, down each path through the kernels in turn."""
+    if request.param.family:
+        profile = pretend(**gpu_fields(profile, request.param.family))
+    return Multiplier(queue, profile, request.param)
+
+
+@pytest.fixture
+def gate(queue):
+    """A user event that holds work back until `gate.open()`, or the end of the test."""
+    event = cl.UserEvent(queue.context)
+
+    def open_gate():
+        if event.command_execution_status > 0:
+            event.set_status(cl.command_execution_status.COMPLETE)
+
+    yield SimpleNamespace(event=event, open=open_gate)
+    open_gate()
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from clgemm import heuristics
 from clgemm.config import KERNELS, VECTOR_WIDTHS, GemmConfig, Problem, rhs_fields
 from clgemm.kernels.bodies import BODIES
 from clgemm.kernels.limits import config_faults
-from tests.support import to_device, to_host
+from tests.support import FLOAT32, FLOATS, to_device, to_host
 
 _FLAGS = "lhs_transpose", "lhs_interleave", "rhs_transpose", "rhs_interleave", "export_to_image"
 # Values that a caller may give, though no body lists them as worth tuning.
@@ -70,18 +70,14 @@ class Path(NamedTuple):
     family: str | None = None  # of the GPU to plan for
 
     def config(self, profile, dtype):
-        if not self.fields:
-            return None
+        """None if its body cannot run this type on this device."""
         name = np.dtype(dtype).name
         problem = Problem(512, 512, 512, 1, name, name)
         if self.pack:
             layout = heuristics.packing(profile, 64, 64, self.pack["format"])
             problem = problem._replace(b_dtype=self.pack["format"], packed=layout)
         plain = {"split_k": 1, "swap_operands": False, "export_to_image": False}
-        config = draw_config(Random(self.name), profile, problem, **plain | self.fields)
-        if config is None:
-            pytest.skip(f"{profile.name} cannot run {self.name} on {name}")
-        return config
+        return draw_config(Random(self.name), profile, problem, **plain | self.fields)
 
 
 def _body_path(name):
@@ -101,24 +97,27 @@ PATHS = [
 
 
 class Multiplier:
-    """Calls `gemm` down one path, on device arrays."""
+    """Calls `gemm` down one path, on the device. `dtype` is the widest type that the path takes."""
 
     def __init__(self, queue, profile, path):
         self.queue, self.profile, self.path = queue, profile, path
+        able = (dtype for dtype in FLOATS if not path.fields or path.config(profile, dtype))
+        self.dtype = next(able, FLOAT32)
 
-    def options(self, a, b, **options):
-        """`gemm`'s arguments. NumPy operands go to the device."""
-        given = {"a": a, "b": b, **options}
+    def arguments(self, a, b, c=None, **options):
+        given = {"a": a, "b": b, "c": c, **options}
         for name, value in given.items():
             if isinstance(value, np.ndarray):
                 given[name] = to_device(self.queue, value)
-        given["config"] = self.path.config(self.profile, a.dtype)
+        given["config"] = self.path.config(self.profile, a.dtype) if self.path.fields else None
+        if self.path.fields and not given["config"]:
+            pytest.skip(f"{self.profile.name} has no path {self.path.name!r} for {a.dtype}")
         if self.path.pack is not None:
             given["b"] = clgemm.pack(given["b"], config=given["config"], **self.path.pack)
         return given
 
     def __call__(self, a, b, c=None, **options):
-        return clgemm.gemm(**self.options(a, b, c=c, **options))
+        return clgemm.gemm(**self.arguments(a, b, c, **options))
 
     def used(self, b):
         """B as the product sees it, which only quantizing changes."""

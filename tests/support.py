@@ -1,15 +1,30 @@
 """What tests share: random operands, a float64 oracle, and device arrays inside guard bytes."""
 
 import math
+import os
+import subprocess
+import sys
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
+ROOT = Path(__file__).parents[1]
 FLOAT32, FLOAT16, BFLOAT16 = FLOATS = tuple(
     map(np.dtype, (np.float32, np.float16, ml_dtypes.bfloat16))
 )
+
+
+def run_python(code, **variables):
+    """What a new process prints. It must succeed. A variable that is None is left out."""
+    env = {name: str(v) for name, v in (os.environ | variables).items() if v is not None}
+    done = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT, env=env, capture_output=True, text=True, timeout=600
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 def random(rng, shape, dtype=FLOAT32):
@@ -150,7 +165,7 @@ def assert_product(
         if bias is not None:
             bias = bias.reshape(-1 if b.ndim > 1 else ())
             exact, size = exact + bias, size + np.abs(bias)
-        assert result.shape == np.shape(exact)
+        assert result.shape == np.shape(exact), f"shape {result.shape}, not {np.shape(exact)}"
         if result.dtype.kind in "iu":
             np.testing.assert_array_equal(result, exact)
             return

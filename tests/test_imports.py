@@ -1,0 +1,56 @@
+"""Imports run one way."""
+
+import ast
+
+import pytest
+
+from tests.support import ROOT, run_python
+
+# A part of the package may import only the parts before it.
+ORDER = """
+    errors checks dtypes activation hardware layout config views descriptors profiles shapes
+    quantization database runtime kernels heuristics choice plan api bench tuner cli
+    __init__ __main__
+""".split()  # noqa: SIM905
+PACKAGE = ROOT / "clgemm"
+
+
+def wrong_way(part, source):
+    """The imports that `part` may not make, inside functions too."""
+    names = []
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            names += [f"{node.module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+    parts = {f"{name}.".split(".")[1] for name in names if name.split(".")[0] == "clgemm"}
+    return parts - set(ORDER[: ORDER.index(part) + 1])
+
+
+def test_no_module_imports_from_a_later_part():
+    found = {
+        str(path): wrong_way(path.relative_to(PACKAGE).parts[0].removesuffix(".py"), path.read_text())
+        for path in PACKAGE.rglob("*.py")
+    }
+    assert len(found) > len(ORDER)
+    assert not {path: parts for path, parts in found.items() if parts}
+
+
+@pytest.mark.parametrize(
+    "source",
+    ["import clgemm", "from clgemm import gemm", "def f():\n from clgemm.api.gemm import gemm"],
+)
+def test_the_check_can_fail(source):
+    assert wrong_way("plan", source)
+
+
+def test_importing_opens_no_device_and_loads_no_command_line():
+    code = """
+import sys, pyopencl
+pyopencl.get_platforms = None
+import clgemm
+assert all(hasattr(clgemm, name) for name in clgemm.__all__)
+print(*sys.modules)
+"""
+    assert not {"click", "matplotlib", "rich"} & set(run_python(code).split())
