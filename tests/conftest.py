@@ -66,6 +66,13 @@ def profile(queue):
 
 
 @pytest.fixture
+def foreign(queue):
+    """A queue in a new context, which is held: Intel's runtime disowns it otherwise."""
+    context = cl.Context([queue.device])
+    yield cl.CommandQueue(context)
+
+
+@pytest.fixture
 def engine(queue):
     return engine_for(queue.context, queue.device)
 

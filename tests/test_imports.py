@@ -30,7 +30,9 @@ def wrong_way(part, source):
 
 def test_no_module_imports_from_a_later_part():
     found = {
-        str(path): wrong_way(path.relative_to(PACKAGE).parts[0].removesuffix(".py"), path.read_text())
+        str(path): wrong_way(
+            path.relative_to(PACKAGE).parts[0].removesuffix(".py"), path.read_text()
+        )
         for path in PACKAGE.rglob("*.py")
     }
     assert len(found) > len(ORDER)

@@ -53,7 +53,9 @@ PAST = {
 def test_past_a_limit_the_refusal_is_quick_under_a_memory_cap():
     printed = run_python(f"CALLS = {list(PAST)}" + CAPPED).splitlines()
     wrong = {
-        call: line for (call, words), line in zip(PAST.items(), printed, strict=True) if words not in line
+        call: line
+        for (call, words), line in zip(PAST.items(), printed, strict=True)
+        if words not in line
     }
     assert not wrong
 

@@ -9,7 +9,6 @@ from random import Random
 
 import numpy as np
 import pyopencl as cl
-import pytest
 
 import clgemm
 from clgemm import heuristics
@@ -65,6 +64,7 @@ class Draw(Random):
 
     def operand(self, shape, dtype, order="row"):
         values = support.random(self.rng, shape, dtype)
+        values = values // 2 if dtype == INT32 else values  # A bias leaves room for the sums.
         return np.asarray(values), self.placed(np.asarray(values), order)
 
     def output(self, shape, dtype, order="row"):

@@ -86,6 +86,10 @@ class Call:
         wait = event_list(wait_for, context)
         first = self.inputs[0]
         to_host = not target and (self.out is not None or not (first and first.context))
+        for name, operand in zip(self.names, self.inputs, strict=True):
+            if operand and not operand.context:
+                size, limit = operand.buffer.itemsize, engine.profile.max_allocation
+                require_allocatable(name, operand.buffer.size, size, limit)
         lent: list[Any] | None = [] if to_host else None
         self.require_apart(addend)
         buffers: list[Any] = [None] * SLOT_COUNT

@@ -2,6 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import product
+from math import prod
+
+from clgemm.errors import ValidationError
+
+MAX_LOOPS = 1024
 
 # A batch dimension: its size, and each operand's stride.
 Level = tuple[int, tuple[int, ...]]
@@ -26,6 +31,12 @@ def two_levels(levels: list[Level], operands: int) -> Iterator[tuple[list[int], 
     if len(levels) > 2:
         levels = sorted(levels, key=lambda level: level[0])
     *rest, outer, inner = [(1, (0,) * operands)] * (2 - len(levels)) + levels
+    if rest and (loops := prod(size for size, _ in rest)) > MAX_LOOPS:
+        raise ValidationError(
+            f"batch dimensions {tuple(size for size, _ in levels)} are strided or broadcast in "
+            f"ways that take {loops} launches; the limit is {MAX_LOOPS}, so copy the operands "
+            "into dense arrays of the full batch shape"
+        )
     for index in product(*(range(size) for size, _ in rest)):
         offsets = [0] * operands
         for i, (_, steps) in zip(index, rest, strict=True):

@@ -83,9 +83,15 @@ def find_device(wanted: str | None = None) -> cl.Device:
     raise ValidationError(f"device={wanted!r} matches no device; use one of {listed}")
 
 
+@cache
+def _context(device: cl.Device) -> cl.Context:
+    """Kept for good: Intel's runtime disowns a context that only its queues still refer to."""
+    return cl.Context([device])
+
+
 def open_queue(device: cl.Device) -> cl.CommandQueue:
     try:
-        return cl.CommandQueue(cl.Context([device]))
+        return cl.CommandQueue(_context(device))
     except cl.Error as error:
         raise DeviceError(f"cannot open {describe(device)}: {error}") from error
 

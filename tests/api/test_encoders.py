@@ -26,7 +26,9 @@ def stored(queue, values):
         descriptor = VectorDescriptor(*sides, values.dtype, count, array.strides[0])
         described = Vector(array.base_data, descriptor, array.offset)
     else:
-        descriptor = MatrixDescriptor(*sides, values.dtype, array.strides[1], count, array.strides[0])
+        descriptor = MatrixDescriptor(
+            *sides, values.dtype, array.strides[1], count, array.strides[0]
+        )
         described = Matrix(array.base_data, descriptor, offset=array.offset)
     array.events = described.events
     return described, guarded
@@ -43,9 +45,17 @@ def turned(x, turn):
 def test_transposes_and_types(queue, rng, dtype, left, right):
     a, b, c = (random(rng, shape, dtype) for shape in ((2, 37, 23), (1, 23, 51), (2, 37, 51)))
     flags = {"transpose_left": bool(left), "transpose_right": bool(right)}
-    op, (result, guarded) = MatrixMultiplication(queue.device, **SIZES, **flags, **SCALARS), stored(queue, c)
-    event = op.encode(queue, stored(queue, turned(a, left))[0], stored(queue, turned(b, right))[0], result)
-    assert isinstance(event, cl.Event) and (op.device, op.label) == (queue.device, "MatrixMultiplication")
+    op, (result, guarded) = (
+        MatrixMultiplication(queue.device, **SIZES, **flags, **SCALARS),
+        stored(queue, c),
+    )
+    event = op.encode(
+        queue, stored(queue, turned(a, left))[0], stored(queue, turned(b, right))[0], result
+    )
+    assert isinstance(event, cl.Event) and (op.device, op.label) == (
+        queue.device,
+        "MatrixMultiplication",
+    )
     assert_product(guarded.get(), a, b, c, **SCALARS)
 
 
@@ -94,7 +104,9 @@ def test_pooled_buffers_and_sub_buffers(queue, rng):
 def test_matrix_by_vectors(queue, rng, transpose, matrices, vectors):
     count = max(matrices, vectors)
     w, x, y = (random(rng, shape) for shape in ((matrices, 51, 23), (vectors, 23), (count, 51)))
-    op = MatrixVectorMultiplication(queue.device, rows=51, columns=23, transpose=transpose, **SCALARS)
+    op = MatrixVectorMultiplication(
+        queue.device, rows=51, columns=23, transpose=transpose, **SCALARS
+    )
     result, guarded = stored(queue, y)
     op.encode(queue, stored(queue, turned(w, transpose))[0], stored(queue, x)[0], result)
     assert_product(guarded.get()[..., None], w, x[..., None], y[..., None], **SCALARS)

@@ -210,14 +210,18 @@ def test_a_repeated_call_sees_every_change(queue, rng):
 
 def test_sizes_that_are_numpy_integers_do_not_wrap(queue):
     size, data = np.int16(200), to_device(queue, ones(200, 200)).data
-    a = cl_array.Array(queue, (size, size), FLOAT32, data=data, strides=(np.int16(800), np.int16(4)))
+    a = cl_array.Array(
+        queue, (size, size), FLOAT32, data=data, strides=(np.int16(800), np.int16(4))
+    )
     assert (gemm(a, a).get() == 200).all()
 
 
 def test_a_config_survives_json(rng):
     config = replace(SMALL, work_group=(2, 4), split_k=3)
     text = json.dumps({"config": config.to_dict(), "source": "tuned"})
-    assert GemmConfig.from_dict(json.loads(text)) == GemmConfig.from_dict(config.to_dict()) == config
+    assert (
+        GemmConfig.from_dict(json.loads(text)) == GemmConfig.from_dict(config.to_dict()) == config
+    )
     with pytest.raises(ValidationError, match="config field='m1' is not supported"):
         GemmConfig.from_dict({"m1": 4})
 
@@ -302,9 +306,8 @@ def test_a_refusal_names_the_cause_and_enqueues_nothing(enqueued, change, messag
     assert not enqueued
 
 
-def test_bad_device_operands_are_refused(queue):
+def test_bad_device_operands_are_refused(queue, foreign):
     a, b = to_device(queue, ones(2, 3), ones(3, 4))
-    foreign = cl.CommandQueue(cl.Context([queue.device]))
     crooked = cl_array.Array(queue, (2, 3), FLOAT32, data=b.data, offset=2)
     before = cl_array.Array(queue, (2, 3), FLOAT32, data=b.data, strides=(-12, 4))
     for change, message in (

@@ -23,7 +23,9 @@ def configured(queue, kind, a, b, bias, out, info, lhs=LHS, rhs=RHS):
     if kind is Reshaped:
         planes = info.reinterpret_input_as_3d
         source, a = a, Guarded.empty(queue, lhs.packed_shape(a.shape, planes), a.dtype).array
-        clgemm.ReshapeLhsKernel().configure(source, a, lhs, reinterpret_input_as_3d=planes).run(queue)
+        clgemm.ReshapeLhsKernel().configure(source, a, lhs, reinterpret_input_as_3d=planes).run(
+            queue
+        )
     if kind is not Native:
         source, b = b, Guarded.empty(queue, rhs.packed_shape(b.shape), b.dtype).array
         clgemm.ReshapeRhsKernel().configure(source, b, rhs).run(queue)

@@ -25,7 +25,15 @@ class Like:
 
 LHS, RHS, INFO = LhsInfo(2, 2), RhsInfo(2, 2), GemmInfo(6, 4, 8)
 A, B, OUT, PACKED_A, PACKED_B = map(Like, [(6, 8), (8, 4), (6, 4), (3, 16), (2, 16)])
-REST = {"bias": OUT, "out": OUT, "alpha": 1, "beta": 1, "lhs_info": LHS, "rhs_info": RHS, "info": INFO}
+REST = {
+    "bias": OUT,
+    "out": OUT,
+    "alpha": 1,
+    "beta": 1,
+    "lhs_info": LHS,
+    "rhs_info": RHS,
+    "info": INFO,
+}
 VALID = {
     clgemm.ReshapeLhsKernel: {
         "a": A,
@@ -47,8 +55,28 @@ each_kind = pytest.mark.parametrize("kind", VALID, ids=lambda kind: kind.__name_
 JUNK = [
     *(None, True, -1, 0, 1, 3, 2**31, 10**400, 4.0, float("nan"), 1j, "", "4", b"4", object()),
     *((), (4,), (2, 2), (0, 4), (-1, 4), (2**40, 2**40), (1,) * 40, ("a", "b"), [4, 4], {}),
-    *(np.int8(4), np.uint8(16), np.int64(2**31 - 1), np.True_, np.ones(3), np.ones((6, 8)), np.ones(0)),
-    *(np.ones(1), np.array(4), np.float16, "float64", "int8", "V4", Like((8,)), Like(()), LHS, RHS, Like),
+    *(
+        np.int8(4),
+        np.uint8(16),
+        np.int64(2**31 - 1),
+        np.True_,
+        np.ones(3),
+        np.ones((6, 8)),
+        np.ones(0),
+    ),
+    *(
+        np.ones(1),
+        np.array(4),
+        np.float16,
+        "float64",
+        "int8",
+        "V4",
+        Like((8,)),
+        Like(()),
+        LHS,
+        RHS,
+        Like,
+    ),
 ]
 
 
@@ -101,7 +129,7 @@ def test_before_it_is_configured(kind, queue):
 
 
 @each_kind
-def test_once_it_is_configured(kind, queue, rng, gate, enqueued):
+def test_once_it_is_configured(kind, queue, foreign, rng, gate, enqueued):
     arguments = {
         name: to_device(queue, random(rng, value.shape)) if isinstance(value, Like) else value
         for name, value in VALID[kind].items()
@@ -111,7 +139,7 @@ def test_once_it_is_configured(kind, queue, rng, gate, enqueued):
     assert kernel.device == queue.device and "float32" in kernel.config_id
     assert hasattr(kernel, "window") == (kind is not Gemm)
     with pytest.raises(ValidationError, match="queue is for another context"):
-        kernel.run(cl.CommandQueue(cl.Context([queue.device])))
+        kernel.run(foreign)
     before = out.get()
     kernel.run(queue).wait()
     expected = out.get()

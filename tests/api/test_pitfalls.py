@@ -92,8 +92,12 @@ def test_padding_is_not_read_and_neighbours_are_not_written(multiply, rng):
 
 @pytest.mark.parametrize("odd", ["a", "b", "c", "out"])
 def test_one_odd_offset_among_aligned_operands(multiply, rng, odd):
-    values = dict(zip(("a", "b", "c", "out"), operands(multiply, rng, *[(32, 32)] * 4), strict=True))
-    placed = {name: Guarded(multiply.queue, x, margin=64 + (name == odd)) for name, x in values.items()}
+    values = dict(
+        zip(("a", "b", "c", "out"), operands(multiply, rng, *[(32, 32)] * 4), strict=True)
+    )
+    placed = {
+        name: Guarded(multiply.queue, x, margin=64 + (name == odd)) for name, x in values.items()
+    }
     multiply(**{name: guarded.array for name, guarded in placed.items()})
     assert_product(placed["out"].get(), values["a"], multiply.used(values["b"]), values["c"])
 

@@ -56,7 +56,9 @@ def test_packed_shapes_keep_the_batch_in_front():
 
 def test_the_defaults_of_the_info_records():
     assert LhsInfo(4, 4) == LhsInfo(4, 4, v0=1, transpose=False, interleave=False)
-    assert RhsInfo(4, 4) == RhsInfo(4, 4, 1, transpose=True, interleave=False, export_to_image=False)
+    assert RhsInfo(4, 4) == RhsInfo(
+        4, 4, 1, transpose=True, interleave=False, export_to_image=False
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clgemm import ValidationError, Window
-from clgemm.dtypes import FLOAT32
 from clgemm.api.gemm import plan_request
+from clgemm.dtypes import FLOAT32
 from clgemm.kernels.window import MAX_GRID
 from clgemm.plan import Request
 from clgemm.profiles import NAMED_PROFILES

@@ -138,16 +138,15 @@ def test_scratch_is_reused_and_no_larger_than_the_job(queue, rng, engine, monkey
     assert engine.pool.members == [member] and member.buffers == buffers
 
 
-def test_caches_tell_contexts_and_types_apart(queue, rng):
-    other = cl.CommandQueue(cl.Context([queue.device]))
+def test_caches_tell_contexts_and_types_apart(queue, foreign, rng):
     for dtype in FLOAT32, FLOAT16, FLOAT32:
-        for line in queue, other:
+        for line in queue, foreign:
             a, b = pair(rng, dtype)
             assert_product(clgemm.gemm(*to_device(line, a, b)), a, b)
 
 
-def test_eight_threads_build_each_program_once(queue, monkeypatch):
-    line, start = cl.CommandQueue(cl.Context([queue.device])), Barrier(8)
+def test_eight_threads_build_each_program_once(foreign, monkeypatch):
+    line, start = foreign, Barrier(8)
     built, build = Counter(), programs.build
 
     def counted(context, device, source):
@@ -215,7 +214,8 @@ work(queue, 10_000)
 print(peak() - before)
 for _ in range(50):  # Sizes of zero build nothing, which keeps this quick.
     empty = np.ones((0, 0), "float32")
-    clgemm.gemm(empty, empty, queue=cl.CommandQueue(cl.Context([queue.device])))
+    context = cl.Context([queue.device])
+    clgemm.gemm(empty, empty, queue=cl.CommandQueue(context))
 gc.collect()
 print(sum(isinstance(x, (engine.Engine, cl.Context)) for x in gc.get_objects()))
 """
