@@ -4,12 +4,24 @@ from collections.abc import Collection, Iterator
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from clgemm.errors import ValidationError
 
 # Kernels index with 32-bit integers and need some room to step past the last element.
 MAX_SIZE = 2**30
 MAX_INDEX = 2**31 - 2**20
+_PYTHON = frozenset([int, bool, str, tuple, type(None)])
 _FLOAT32_MAX = 3.4028234663852886e38
+
+
+class Record:
+    """The base of a dataclass whose NumPy scalars become Python's: narrow ones would wrap."""
+
+    def __post_init__(self) -> None:
+        fields = vars(self)
+        if not _PYTHON.issuperset(map(type, fields.values())):
+            fields.update({k: v.item() for k, v in fields.items() if isinstance(v, np.generic)})
 
 
 def is_integer(value: object) -> bool:

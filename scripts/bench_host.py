@@ -12,7 +12,7 @@ from functools import partial
 from statistics import median
 from time import perf_counter
 
-from figures import ROOT, report, run_sections
+from figures import ROOT, on_device, race, report, run_sections
 
 # isort: split
 import numpy as np
@@ -81,4 +81,21 @@ def start():
         report("first result with cold caches, s", min(cold), most=3)
 
 
-run_sections(repeated, unseen, start)
+def _cost(batch, m, n, k):
+    """The seconds of a call, and the bytes of its operands and scratch."""
+    a, b = (cl_array.zeros(queue, (batch, *sides), np.float32) for sides in ((m, k), (k, n)))
+    whole = clgemm.Gemm().configure(a, b)
+    return race(call=on_device(whole.run, queue))["call"], whole.scratch_bytes + a.nbytes + b.nbytes
+
+
+def growth():
+    """Ten times the work. The timer gets a margin of a tenth."""
+    usual = np.array([1, 197, 768, 768])
+    seconds, size = _cost(*usual.tolist())
+    for axis, name in enumerate(("the batch", "M", "N", "K")):
+        longer, larger = _cost(*(usual * np.roll((10, 1, 1, 1), axis)).tolist())
+        report(f"time at ten times {name}", longer / seconds, most=11)
+        report(f"memory at ten times {name}", larger / size, most=10)
+
+
+run_sections(repeated, unseen, start, growth)

@@ -46,7 +46,7 @@ PAST = {
     "validate(like(2**12, 2**10), like(2**10, 2**12), config=clgemm.GemmConfig(split_k=256))": (
         "partial sums"
     ),
-    "clgemm.gemm(*(np.ones((*sizes * 7, 1, 1), 'float32') for sizes in ((4, 1), (1, 4))))": "batch dimensions",
+    "clgemm.gemm(*(np.ones((*s * 7, 1, 1), 'f') for s in ((4, 1), (1, 4))))": "batch dimensions",
 }
 
 
@@ -64,7 +64,7 @@ def test_more_than_one_allocation_holds_is_refused(pretend, enqueued):
     pretend(max_allocation=2**16)
     small, large = np.ones((200, 1), np.float32), np.ones((200, 200), np.float32)
     for a, b in (small, small.T), (large, small):
-        with pytest.raises(clgemm.ValidationError, match="160000 bytes; .* at most 65536"):
+        with pytest.raises(clgemm.ValidationError, match=r"160000 bytes; .* at most 65536"):
             clgemm.gemm(a, b)
     assert not enqueued
 

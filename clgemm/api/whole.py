@@ -20,6 +20,10 @@ def _views(values: dict[str, Any]) -> list[Any]:
     return [None if value is None else view_of(name, value) for name, value in values.items()]
 
 
+def _device(queue: object, device: object) -> object:
+    return device if queue is None else getattr(queue, "device", queue)
+
+
 class Gemm(KernelObject):
     """Takes `gemm`'s arguments, on the device. It chooses the kernels and owns the scratch."""
 
@@ -48,7 +52,7 @@ class Gemm(KernelObject):
             options = alpha, beta, activation, mixed_precision, config
             plan_request(profile, make_request(_views(values), *options)[0])
 
-        return verdict(values, getattr(queue, "device", queue or device), "c", check)
+        return verdict(values, _device(queue, device), "c", check)
 
     def configure(
         self,
@@ -68,7 +72,7 @@ class Gemm(KernelObject):
     ) -> "Gemm":
         """Without `out` it allocates one, which is then `self.out`."""
         values = {"a": a, "b": b, "c": c, "bias": bias, "out": out}
-        engine = self._find_engine(values, getattr(queue, "device", queue or device), "c")
+        engine = self._find_engine(values, _device(queue, device), "c")
         options = alpha, beta, activation, mixed_precision, config
         request, scalars = make_request(_views(values), *options)
         result, plan = plan_request(engine.profile, request)
@@ -80,6 +84,12 @@ class Gemm(KernelObject):
         self._hold(engine, values, scalars, f"gemm_{name}")
         self._scratch.provide(engine.context, plan.needs, self._buffers)
         return self
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The device memory that it holds for packed operands and partial sums."""
+        self._configured()
+        return sum(size for _, size in self._ready.needs)
 
     def run(
         self, queue: cl.CommandQueue | None = None, wait_for: Sequence[cl.Event] | None = None

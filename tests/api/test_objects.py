@@ -158,6 +158,7 @@ def test_runs_of_one_gemm_on_two_queues_are_ordered(queue, rng, gate):
     a, b = random(rng, (6, 8)), random(rng, (8, 4))
     left, right, out = to_device(queue, a, b, np.zeros((6, 4), np.float32))
     whole = Gemm().configure(left, right, out, out=out, config=VALID[Gemm]["config"])
+    assert 0 < whole.scratch_bytes <= a.nbytes + b.nbytes
     queues = [cl.CommandQueue(queue.context) for _ in range(2)]
     events = [whole.run(queues[i % 2], wait_for=None if i else [gate.event]) for i in range(16)]
     assert all(event.command_execution_status > 0 for event in events)

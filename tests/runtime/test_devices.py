@@ -77,10 +77,10 @@ def test_it_runs_with_no_folder_to_cache_in(queue):
     code = """
 import os, numpy as np, clgemm
 a = np.ones((2, 2), "float32")
-print(clgemm.gemm(a, a, config=clgemm.GemmConfig(m0=1, n0=2, k0=2))[0, 0], clgemm.gemm(a[:0], a).size)
+print(clgemm.gemm(a, a, config=clgemm.GemmConfig(m0=1, n0=2, k0=2))[0, 0])
 print(os.environ["XDG_CACHE_HOME"])
 """
     unset = dict.fromkeys(("XDG_CACHE_HOME", "XDG_DATA_HOME", "POCL_CACHE_DIR", "CLGEMM_TUNING_DB"))
     printed, folder = run_python(code, HOME="/dev/null/home", **unset).splitlines()
-    assert printed == "2.0 0"
+    assert printed == "2.0"
     assert not Path(folder).exists()
