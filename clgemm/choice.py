@@ -57,7 +57,12 @@ def choose_packing(
         gains[layout] = gains.get(layout, 0) + log(entry.speedup)
     if gains:
         return max(gains, key=gains.__getitem__)
-    return heuristics.packing(profile, n * batch, k, dtype)
+    layout = heuristics.packing(profile, n * batch, k, dtype)
+    # Each matrix of a batch starts a row of its own, which can make an image too tall.
+    too_tall = layout.export_to_image and next(
+        packing_faults(profile, layout, dtype, n, k, batch), 0
+    )
+    return replace(layout, export_to_image=False) if too_tall else layout
 
 
 def packed_entries(

@@ -20,7 +20,7 @@ from clgemm.kernels.product import ABSENT, Access, Product
 from clgemm.kernels.window import Stage
 from clgemm.plan.operands import matrix_access
 from clgemm.profiles import Profile
-from clgemm.runtime.images import Export, image_faults
+from clgemm.runtime.images import Export, image_faults, pixel_size
 from clgemm.runtime.launch import IMAGE, OUT, A, B, C, pack_scalars
 from clgemm.views import View, element_strides, require_distinct_elements
 
@@ -88,10 +88,12 @@ def _export(profile: Profile, view: View, rhs: Access) -> tuple[Access, Export]:
     *_, rows, columns = view.shape
     batch = prod(view.shape[:-2])
     stride = rhs.row if rows > 1 else rhs.inner if batch > 1 else columns
-    if stride < columns or stride % 4 or (batch > 1 and rhs.inner != rows * stride):
+    assert rhs.blocked
+    pixel = pixel_size(view.dtype, rhs.blocked)
+    if stride < columns or stride % pixel or (batch > 1 and rhs.inner != rows * stride):
         raise ValidationError(
             f"b has strides {view.strides}; with export_to_image its rows must be evenly spaced, "
-            "by a multiple of 4 elements"
+            f"by a multiple of {pixel} elements"
         )
     size = view.dtype.itemsize
     if view.capacity is not None and view.offset + batch * rows * stride * size > view.capacity:
@@ -100,7 +102,7 @@ def _export(profile: Profile, view: View, rhs: Access) -> tuple[Access, Export]:
             f"export_to_image, but its buffer has {view.capacity} bytes"
         )
     refuse(image_faults(view.dtype, stride, batch * rows, profile))
-    export = Export(B, view.dtype, rhs.offset, stride, batch * rows)
+    export = Export(B, view.dtype, rhs.offset, stride, batch * rows, pixel)
     return rhs._replace(offset=0, row=stride, slot=IMAGE), export
 
 

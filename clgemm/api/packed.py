@@ -29,7 +29,7 @@ from clgemm.quantization.weights import (
     write_quantized,
 )
 from clgemm.runtime.engine import engine_for
-from clgemm.runtime.images import Export, export_image, image_stride
+from clgemm.runtime.images import Export, export_image, image_stride, pixel_size
 from clgemm.runtime.launch import PLAIN_SCALARS
 from clgemm.runtime.pages import prefer_huge_pages
 from clgemm.views import Packing, View, dense, require_allocatable
@@ -50,7 +50,8 @@ class PackedMatrix(Stored):
         self.info, self.format = packing.info, packing.format
         buffer, events = storage.base_data, storage.events
         if self.info.export_to_image and storage.size:
-            export = Export(0, dtype, 0, packing.stride, prod(storage.shape[:-1]))
+            pixel = pixel_size(dtype, self.info.layout(shape[-1], shape[-2]))
+            export = Export(0, dtype, 0, packing.stride, prod(storage.shape[:-1]), pixel)
             buffer, events[:] = export_image(self.queue, export, buffer, events[:])
         view = View(shape, (*storage.strides[:-2], 0, 0), 0, dtype, None, packing)
         self.operand = Operand(view, buffer, events, storage.context)

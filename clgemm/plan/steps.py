@@ -18,7 +18,7 @@ from clgemm.kernels.round_rows import round_rows_stage
 from clgemm.layout import Blocked
 from clgemm.profiles import Profile
 from clgemm.quantization.formats import rounds_rows
-from clgemm.runtime.images import Export, image_stride
+from clgemm.runtime.images import Export, image_stride, pixel_size
 from clgemm.runtime.launch import IMAGE, PACKED_A, PACKED_B, PARTS, Launch
 from clgemm.views import require_allocatable
 
@@ -55,7 +55,8 @@ class _Builder:
         self.steps += stage.launches(self.profile)
         if not image:
             return target
-        self.steps.append(Export(slot, target.dtype, 0, target.row, outer * inner * rows))
+        pixel = pixel_size(target.dtype, layout)
+        self.steps.append(Export(slot, target.dtype, 0, target.row, outer * inner * rows, pixel))
         return target._replace(slot=IMAGE)
 
     def multiply(self, product: Product, config: GemmConfig) -> None:

@@ -23,7 +23,7 @@ class Export(NamedTuple):
     offset: int  # in elements, as is the stride
     stride: int
     rows: int
-    pixel: int = PIXEL
+    pixel: int  # elements
 
 
 def pixel_size(dtype: DType, layout: Blocked) -> int:

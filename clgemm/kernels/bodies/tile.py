@@ -39,4 +39,4 @@ class TileBody(Body):
         rhs = product.rhs
         pixel = pixel_size(rhs.dtype, rhs.blocked) if config.export_to_image and rhs.blocked else 0
         test_last = profile.family.startswith("adreno")
-        return ("SLICES", slices), ("PIXEL", 4), ("TEST_LAST", test_last)
+        return ("SLICES", slices), ("PIXEL", pixel), ("TEST_LAST", test_last)
