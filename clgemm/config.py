@@ -6,7 +6,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from clgemm.activation import Activation
-from clgemm.checks import choice_faults, flag_faults, range_faults
+from clgemm.checks import Record, choice_faults, flag_faults, range_faults
 from clgemm.errors import ValidationError, refuse
 from clgemm.layout import Blocked
 
@@ -28,7 +28,7 @@ def _require_dimensions(shape: Sequence[int], count: int) -> None:
 
 
 @dataclass(frozen=True)
-class LhsInfo:
+class LhsInfo(Record):
     """How A is cut: blocks of m0 x k0, and v0 of them to a packed row."""
 
     m0: int
@@ -58,7 +58,7 @@ class LhsInfo:
 
 
 @dataclass(frozen=True)
-class RhsInfo:
+class RhsInfo(Record):
     """How B is cut: blocks of k0 x n0, and h0 of them to a packed row."""
 
     n0: int
@@ -91,7 +91,7 @@ class RhsInfo:
 
 
 @dataclass(frozen=True)
-class GemmInfo:
+class GemmInfo(Record):
     """The sizes and options of one multiply kernel."""
 
     m: int
@@ -139,7 +139,7 @@ class Problem(NamedTuple):
 
 
 @dataclass(frozen=True)
-class GemmConfig:
+class GemmConfig(Record):
     """Which kernels run a product, and their block sizes. docs/tuning.md explains each field."""
 
     kernel: str = "native"
