@@ -1,12 +1,14 @@
 // Depthwise convolution of NHWC images, straight from the input: zero padding is never stored.
 //
 // Columns are output channels, rows the pixels of one output row, and the batch levels the image
-// and the output row. p.lhs.plane and p.rhs.plane step down one row of the input and of the filter.
-// A work-item covers p.item_rows x p.item_columns in tiles of M0 pixels by N0 channels.
+// and the output row. p.lhs.plane and p.rhs.plane step down one row of the input and of the filter,
+// and p.rhs.column to the next input of a group. A work-item covers p.item_rows x p.item_columns in
+// tiles of M0 pixels by N0 channels.
 //
 // Options: LHS_TYPE, RHS_TYPE, LHS_ALIGNED, RHS_ALIGNED. TAPS neighbouring taps share their loads
-// among pixels STEP apart; with TAPS=1 and STEP=1, stride and dilation are free. MULTIPLIER outputs
-// come from each input channel, and CONTIGUOUS says that N0 of them can be read as one vector.
+// among pixels STEP apart; with TAPS=1 and STEP=1, stride and dilation are free. Each input channel
+// gives MULTIPLIER outputs, or else groups of GROUP inputs, which divides N0, give as many outputs.
+// CONTIGUOUS says that N0 channels can be read as one vector.
 
 typedef struct { int size, taps, stride, dilation, before; } axis_t;
 
@@ -17,6 +19,8 @@ typedef struct {
 } images_t;
 
 #define SPAN ((M0 - 1) * STEP + TAPS)
+// A GPU's work-item has one tile. Told so, its compiler keeps no loop state in registers.
+#define EACH_STEP(i, first, end, step) for (int i = first; i < end && (ON_CPU || i == first); i += step)
 
 INLINE float_vec load_channels(source_t data, int type, bool aligned, int step, int start, int n, int multiplier)
 {
@@ -27,19 +31,26 @@ INLINE float_vec load_channels(source_t data, int type, bool aligned, int step, 
     return vload_vec(0, lanes);
 }
 
-// Adds TAPS taps of one filter row. `from` is pixel x of its input row, and `width` that row's.
+// Gives every lane the value of one member of its group.
+INLINE float_vec spread(float_vec channels, int member)
+{
+    float_vec result;
+    UNROLL for (int i = 0; i < N0; ++i) ((float *)&result)[i] = ((float *)&channels)[i - i % GROUP + member];
+    return GROUP > 1 ? result : channels;
+}
+
+// Adds TAPS taps of one filter row. `from` is pixel x of an input row that has `width` pixels.
 INLINE void add_taps(float_vec *sums, images_t g, source_t from, source_t filter, int x, int width, int start)
 {
     const problem_t p = g.p;
     const int step = TAPS > 1 ? 1 : g.x.stride;
-    float_vec weights[TAPS];
-    UNROLL for (int tap = 0; tap < TAPS; ++tap, filter = AT(filter, RHS_TYPE, p.rhs.row))
-        weights[tap] = load_channels(filter, RHS_TYPE, RHS_ALIGNED, 1, start, p.n, 1);
-    UNROLL for (int j = 0; j < SPAN; ++j, x += step, from = AT(from, LHS_TYPE, step * p.lhs.row)) {
-        float_vec pixel = 0;
-        if ((uint)x < width) pixel = load_channels(from, LHS_TYPE, LHS_ALIGNED, p.lhs.column, start, p.n, MULTIPLIER);
-        UNROLL for (int i = 0; i < M0; ++i) if (j >= i * STEP && j < i * STEP + TAPS)
-            sums[i] = pixel * weights[j - i * STEP] + sums[i];
+    float_vec pixels[SPAN];
+    UNROLL for (int j = 0; j < SPAN; ++j, x += step, from = AT(from, LHS_TYPE, step * p.lhs.row))
+        pixels[j] = (uint)x < width ? load_channels(from, LHS_TYPE, LHS_ALIGNED, p.lhs.column, start, p.n, MULTIPLIER) : 0;
+    UNROLL for (int member = 0; member < GROUP; ++member) UNROLL for (int tap = 0; tap < TAPS; ++tap) {
+        source_t weights = AT(filter, RHS_TYPE, tap * p.rhs.row + member * p.rhs.column);
+        const float_vec weight = load_channels(weights, RHS_TYPE, RHS_ALIGNED, 1, start, p.n, 1);
+        UNROLL for (int i = 0; i < M0; ++i) sums[i] = spread(pixels[i * STEP + tap], member) * weight + sums[i];
     }
 }
 
@@ -54,24 +65,24 @@ __kernel void depthwise(images_t g, source_t restrict lhs, source_t restrict rhs
     const int end_row = min(first_row + p.item_rows, min(g.end_row, p.m));
     const job_t job = OPEN_JOB(slice);
     const int top = (int)((uint)slice % p.inner_batch) * g.y.stride - g.y.before;
-
-    source_t image = AT(lhs, LHS_TYPE, job.lhs);
-    // Tiles stride across channels, which a CPU does not foresee. So each fetches, in memory's
-    // order, its share of what the next output row reads and writes.
-    source_t next_in = AT(image, LHS_TYPE, (top + (g.y.taps - 1) * g.y.dilation + 1) * p.lhs.plane + first_row * g.x.stride * p.lhs.row);
+    source_t image = AT(lhs, LHS_TYPE, job.lhs), filter = AT(rhs, RHS_TYPE, job.rhs);
+    // Tiles stride across channels, which a CPU does not foresee. So each fetches, in memory's order,
+    // its share of what the next output row reads and writes. That doubles the speed past the cache.
+    const int below = top + (g.y.taps - 1) * g.y.dilation + 1;
+    source_t next_in = AT(image, LHS_TYPE, below * p.lhs.plane + first_row * g.x.stride * p.lhs.row);
     source_t next_out = AT(job.out, OUT_TYPE, p.out.inner + first_row * p.out.row);
 
-    for (int row = first_row; row < end_row; row += M0) for (int column = first_column; column < end_column; column += N0) {
+    EACH_STEP(row, first_row, end_row, M0) EACH_STEP(column, first_column, end_column, N0) {
         // The last vector slides back until it fits, as in operand.cl.
-        const int start = CONTIGUOUS ? min(column, p.n - N0) : column, left = row * g.x.stride - g.x.before;
+        const int start = CONTIGUOUS ? min(column, p.n - N0) : column;
         float_vec sums[M0];
         UNROLL for (int i = 0; i < M0; ++i) sums[i] = 0;
         UNROLL for (int i = 0; i < M0 * STEP; ++i, next_in = AT(next_in, LHS_TYPE, N0))
             UNROLL for (int j = 0; j < STEP; ++j) PREFETCH(AT(next_in, LHS_TYPE, j * p.lhs.plane));
         for (int down = 0; down < g.y.taps; ++down) for (int across = 0; across < (TAPS > 1 ? 1 : g.x.taps); ++across) {
-            const int y = top + down * g.y.dilation, x = left + across * g.x.dilation;
+            const int y = top + down * g.y.dilation, x = row * g.x.stride + across * g.x.dilation - g.x.before;
             add_taps(sums, g, AT(image, LHS_TYPE, y * p.lhs.plane + x * p.lhs.row),
-                     AT(rhs, RHS_TYPE, job.rhs + down * p.rhs.plane + across * p.rhs.row), x, (uint)y < g.y.size ? g.x.size : 0, start);
+                     AT(filter, RHS_TYPE, down * p.rhs.plane + across * p.rhs.row), x, (uint)y < g.y.size ? g.x.size : 0, start);
         }
         UNROLL for (int i = 0; i < M0; ++i, next_out = AT(next_out, OUT_TYPE, N0)) PREFETCH(next_out);
         // One work-item of a CPU has all the channels, so it may write some twice.

@@ -11,20 +11,21 @@ from numpy.typing import NDArray
 from clgemm import dtypes, heuristics
 from clgemm.activation import Activation, resolve
 from clgemm.api.call import Call, Ready
-from clgemm.api.operands import Operand, new_array, on_device
+from clgemm.api.operands import Operand, find_queue, new_array, on_device
 from clgemm.api.packed import PackedMatrix, pack
+from clgemm.api.repeat import repeat
 from clgemm.checks import MAX_SIZE, is_integer, range_faults, record_faults
 from clgemm.config import GemmConfig, rhs_fields
 from clgemm.errors import ValidationError, refuse
+from clgemm.kernels.depthwise import is_direct
 from clgemm.plan.convolution import (
     Convolution,
     Pair,
     check_filter,
-    is_depthwise,
     plan_convolution,
     plan_copy,
 )
-from clgemm.runtime.launch import PLAIN_SCALARS, pack_scalars
+from clgemm.runtime.launch import OUT, PLAIN_SCALARS, pack_scalars
 from clgemm.views import View
 
 INPUTS = ("x", "w", "residual", "bias")
@@ -90,8 +91,8 @@ def _groups(value: Any) -> int:
     return int(value)
 
 
-def _require_plain(name: str, value: Any) -> None:
-    if value is None or isinstance(value, PackedMatrix | PackedFilter):
+def _require_plain(name: str, value: Any, view: View | None) -> None:
+    if view is None or view.packing:
         raise ValidationError(f"{name}={value!r} is not supported; use a plain array")
 
 
@@ -117,54 +118,57 @@ def conv2d(
     As in PyTorch and ONNX, the filter is not flipped and padding is zero. `groups` defaults to 1,
     or to what `w` was packed with. The result lives where `x` lives, as `gemm`'s does.
     """
-    packed = w if isinstance(w, PackedFilter) else None
-    _require_plain("x", x)
-    if not packed:
-        _require_plain("w", w)
-    for name, value in ("bias", bias), ("residual", residual):
-        if value is not None:
-            _require_plain(name, value)
-    groups = _groups((packed.groups if packed else 1) if groups is None else groups)
-    if packed and groups != packed.groups:
-        raise ValidationError(
-            f"groups={groups} conflicts with w, packed with groups={packed.groups}"
-        )
+    shape = None
+    if isinstance(w, PackedFilter):
+        if groups is not None and _groups(groups) != w.groups:
+            raise ValidationError(
+                f"groups={groups} conflicts with w, packed with groups={w.groups}"
+            )
+        w, shape, groups = w.weights, w.shape, w.groups
+    else:
+        groups = 1 if groups is None else _groups(groups)
     if mixed_precision is not True and mixed_precision is not False:
         raise ValidationError(f"mixed_precision={mixed_precision!r}; use True or False")
     if config is not None:
         refuse(record_faults("config", config, GemmConfig))
     name, upper, lower = resolve(activation)
-    call = Call(INPUTS, (x, packed.weights if packed else w, residual, bias), out, queue)
-    engine, views = call.engine, call.views
-    job = Convolution._make(
-        (
-            *views,
-            packed.shape if packed else views[1].shape,
-            _steps("stride", stride),
-            _padding(padding),
-            _steps("dilation", dilation),
-            groups,
-            name,
-            mixed_precision,
-            config,
-        )
-    )
-    ready = engine.remember(job, lambda: Ready.of(engine, *plan_convolution(engine.profile, job)))
-    return call.run(ready, pack_scalars(1, 1, upper, lower), wait_for, "residual")
+    geometry = _steps("stride", stride), _padding(padding), _steps("dilation", dilation), groups
+    options, scalars = (*geometry, name, mixed_precision, config), pack_scalars(1, 1, upper, lower)
+    values = x, w, residual, bias, out
+    line = find_queue(queue, values)
+
+    def check(call: Call | None = None) -> tuple[Ready, bytes]:
+        call = call or Call(INPUTS, values[:OUT], out, line)
+        engine, views = call.engine, call.views
+        for field, value, view in zip(INPUTS, values, views, strict=False):
+            if field == "x" or (shape is None if field == "w" else view):
+                _require_plain(field, value, view)
+        job = Convolution._make((*views, shape or views[1].shape, *options))
+        call.require_apart("residual")
+        return engine.remember(
+            job, lambda: Ready.of(engine, *plan_convolution(engine.profile, job))
+        ), scalars
+
+    if wait_for is None:
+        result = repeat(line, values, (shape, options, scalars), check)
+        if result is not None:
+            return result
+    call = Call(INPUTS, values[:OUT], out, line)
+    return call.run(*check(call), wait_for, "residual")
 
 
 def pack_conv2d(w: Any, groups: int = 1, queue: cl.CommandQueue | None = None) -> PackedFilter:
     """Lay out HWIO weights for `conv2d`. Later changes to `w` do not reach the result."""
-    _require_plain("w", w)
     groups, call = _groups(groups), Call(("w",), (w,), None, queue)
     source, profile = call.views[0], call.engine.profile
+    _require_plain("w", w, source)
     check_filter(source.shape, groups)
     dtype = dtypes.require("w", source.dtype, dtypes.FLOATS)
     ready = Ready.of(call.engine, *plan_copy(profile, "w", source))
     snapshot = new_array(call.queue, call.context, ready.result)
     call.target = on_device(snapshot)
     call.run(ready, PLAIN_SCALARS, None)
-    if is_depthwise(source.shape, groups):
+    if is_direct(profile, source.shape, groups):
         return PackedFilter(snapshot, source.shape, groups)
 
     (*patch, outputs), size = source.shape, dtype.itemsize

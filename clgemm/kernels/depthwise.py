@@ -4,7 +4,7 @@ import struct
 
 from clgemm.checks import round_up
 from clgemm.config import VECTOR_WIDTHS
-from clgemm.kernels.epilogue import Epilogue, multiply_slots
+from clgemm.kernels.epilogue import Epilogue, multiply_slots, reduce_width
 from clgemm.kernels.formats import STORAGE, alignment
 from clgemm.kernels.product import ABSENT, Access, Product, Split, encode, encode_window
 from clgemm.kernels.tensors import Axis, Tensor
@@ -14,6 +14,16 @@ from clgemm.runtime.programs import Source
 
 _FILES = ("common", "activation", "epilogue", "depthwise")
 _MAX_SHARED_TAPS = 7  # Wider filters would spill their weights out of registers.
+
+
+def is_direct(profile: Profile, filter_shape: tuple[int, ...], groups: int) -> bool:
+    """Whether this kernel serves a filter: a depthwise one, or one with several groups to a vector.
+
+    A multiply would leave most of its lanes empty there.
+    """
+    inputs, outputs = filter_shape[2], filter_shape[3] // groups
+    narrow = inputs == outputs and inputs in (2, 4, 8) and inputs <= reduce_width(profile)
+    return groups > 1 and (inputs == 1 or narrow)
 
 
 def _by_rows(tensor: Tensor | None) -> Access:
@@ -36,15 +46,14 @@ def depthwise_stage(
     """`w` is HWIO with contiguous channels."""
     (images, height, width, n), (down, across) = out.shape, axes
     lhs = _by_rows(x)._replace(plane=x.strides[1], inner=0)
-    rhs = Access(w.offset, w.strides[1], 1, 0, w.strides[0], 0, 0, w.slot, w.dtype)
-    taps = down.taps * across.taps
+    rhs = Access(w.offset, *w.strides[1:3], 0, w.strides[0], 0, 0, w.slot, w.dtype)
+    taps = down.taps * across.taps * w.shape[2]
     operands = lhs, rhs, _by_rows(out), _by_rows(residual), bias
     product = Product(width, n, taps, images, height, *operands, activation)
 
-    widest = profile.vector_width if profile.is_cpu else 4
     # Seven divides the widths of most networks' images.
     m0 = 7 if profile.is_cpu else 4
-    n0 = max(size for size in VECTOR_WIDTHS if size <= max(2, min(n, widest)))
+    n0 = max(size for size in VECTOR_WIDTHS if size <= max(2, min(n, reduce_width(profile))))
     multiplier = n // x.shape[3]
     contiguous = lhs.column == multiplier == 1 and n >= n0
     shares = contiguous and across.dilation == 1 and across.stride <= 2
@@ -54,11 +63,11 @@ def depthwise_stage(
         **Epilogue.of(profile, product, n0 if aligned else 1).options(),
         **{"VALUE_T": "float", "SUM_T": "float", "M0": m0, "N0": n0},
         **{"TAPS": across.taps if shares else 1, "STEP": across.stride if shares else 1},
-        **{"MULTIPLIER": multiplier, "CONTIGUOUS": contiguous},
+        **{"MULTIPLIER": multiplier, "GROUP": w.shape[2], "CONTIGUOUS": contiguous},
     }
-    for side, access in ("LHS", lhs), ("RHS", rhs):
+    for side, access, steps in ("LHS", lhs, ()), ("RHS", rhs, w.strides[1:3]):
         options[f"{side}_TYPE"] = STORAGE[access.dtype]
-        options[f"{side}_ALIGNED"] = aligned and alignment(access, n0) > 1
+        options[f"{side}_ALIGNED"] = aligned and alignment(access, n0, *steps) > 1
 
     if profile.is_cpu:
         pixels = round_up(min(width, 2**14 // n + 1), m0)

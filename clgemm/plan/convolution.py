@@ -8,7 +8,7 @@ from clgemm import dtypes
 from clgemm.checks import MAX_SIZE, ceil_div, round_up
 from clgemm.config import GemmConfig
 from clgemm.errors import ValidationError
-from clgemm.kernels.depthwise import depthwise_stage
+from clgemm.kernels.depthwise import depthwise_stage, is_direct
 from clgemm.kernels.pad import pad_stage, pad_width
 from clgemm.kernels.product import ABSENT, Access, Patches, Product
 from clgemm.kernels.tensors import Axis, Tensor
@@ -60,10 +60,6 @@ def check_filter(shape: tuple[int, ...], groups: int) -> None:
         )
     if shape[3] % groups:
         raise ValidationError(f"groups={groups} must divide the {shape[3]} outputs of w, {shape}")
-
-
-def is_depthwise(filter_shape: tuple[int, ...], groups: int) -> bool:
-    return groups > 1 and filter_shape[2] == 1
 
 
 def _axis(job: Convolution, side: int) -> tuple[Axis, int]:
@@ -242,7 +238,7 @@ class _Builder:
         residual = job.residual and _tensor("residual", job.residual, C, out.shape)
         if 0 in out.shape:
             return
-        if is_depthwise(job.filter_shape, job.groups):
+        if is_direct(profile, job.filter_shape, job.groups):
             w = self.filter(usable_as_matrix=False)
             stage = depthwise_stage(profile, axes, x, w, out, residual, self.bias, job.activation)
             self.steps += stage.launches(profile)

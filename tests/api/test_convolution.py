@@ -76,6 +76,7 @@ CASES = {
     "depthwise": ((2, 9, 21, 40), (3, 3, 1, 40), {"padding": 1, "groups": 40}),
     "depthwise 5x5": ((1, 11, 37, 19), (5, 5, 1, 19), {"stride": 2, "padding": 2, "groups": 19}),
     "depthwise, odd": ((2, 12, 53, 3), (2, 3, 1, 3), {**ODD, "groups": 3}),
+    "narrow groups": ((1, 6, 9, 20), (3, 3, 4, 20), {"padding": 1, "groups": 5}),
     "multiplier": ((1, 6, 9, 7), (3, 3, 1, 21), {"padding": 1, "groups": 7}),
 }
 
@@ -98,6 +99,14 @@ def test_views_give_numpys_result_and_touch_nothing_else(queue, rng, family, cas
         **options,
     )
     assert_convolution(out.get(), x, w, bias, residual=residual, activation="relu", **options)
+
+
+@pytest.mark.every_driver
+@pytest.mark.parametrize("groups", [1, 20])
+def test_padding_and_ragged_edges(queue, rng, groups):
+    x, w = random(rng, (1, 3, 9, 20)), random(rng, (3, 3, 20 // groups, 20))
+    result = clgemm.conv2d(*to_device(queue, x, w), padding=1, groups=groups)
+    assert_convolution(result, x, w, padding=1, groups=groups)
 
 
 def onnx_convolution(x, w, stride=1, padding=0, dilation=1, groups=1):
@@ -125,7 +134,7 @@ def onnx_convolution(x, w, stride=1, padding=0, dilation=1, groups=1):
     return session.run(None, feed)[0].transpose(0, 2, 3, 1)
 
 
-@pytest.mark.parametrize("case", ["odd geometry", "groups", "multiplier"])
+@pytest.mark.parametrize("case", ["odd geometry", "groups", "narrow groups", "multiplier"])
 def test_arguments_mean_what_they_do_in_onnx(rng, case):
     x_shape, w_shape, options = CASES[case]
     x, w = random(rng, x_shape), random(rng, w_shape)
@@ -221,8 +230,16 @@ def test_packing_takes_a_snapshot(queue, rng, groups):
     w = random(rng, (3, 2, 16 // groups, 32))
     source = to_device(queue, w)
     packed = clgemm.pack_conv2d(source, groups)
-    source.fill(0)
+    source.set(np.zeros_like(w))
     np.testing.assert_array_equal(packed.to_numpy(), w, strict=True)
+
+
+def test_repeated_calls_follow_their_options(queue, rng):
+    x, w = random(rng, (1, 6, 9, 16)), random(rng, (3, 3, 1, 16))
+    on_x, packed = to_device(queue, x), clgemm.pack_conv2d(w, 16)
+    for padding, bound in (1, 1.0), (1, 2.0), (((2, 0), (0, 2)), 2.0), (1, 1.0):
+        options = {"padding": padding, "activation": clgemm.Activation("bounded_relu", bound)}
+        assert_convolution(clgemm.conv2d(on_x, packed, **options), x, w, groups=16, **options)
 
 
 def test_waits_for_events_without_blocking(queue, rng):
