@@ -84,7 +84,7 @@ __kernel void depthwise(images_t g, source_t restrict lhs, source_t restrict rhs
             add_taps(sums, g, AT(image, LHS_TYPE, y * p.lhs.plane + x * p.lhs.row),
                      AT(filter, RHS_TYPE, down * p.rhs.plane + across * p.rhs.row), x, (uint)y < g.y.size ? g.x.size : 0, start);
         }
-        UNROLL for (int i = 0; i < M0; ++i, next_out = AT(next_out, OUT_TYPE, N0)) PREFETCH(next_out);
+        UNROLL for (int i = 0; i < M0; ++i, next_out = AT(next_out, OUT_TYPE, N0)) if (!STREAMING) PREFETCH(next_out);
         // One work-item of a CPU has all the channels, so it may write some twice.
         const lanes_t lanes = lanes_from(p, start, ON_CPU && !HAS_ADDEND ? start : column);
         if (ON_CPU && is_whole(lanes, p.out) && row + M0 <= end_row) {
@@ -93,4 +93,5 @@ __kernel void depthwise(images_t g, source_t restrict lhs, source_t restrict rhs
             UNROLL for (int i = 0; i < M0; ++i) if (row + i < end_row) finish(p, job, sums[i], row + i, lanes);
         }
     }
+    END_WRITES;
 }

@@ -10,6 +10,8 @@ typedef struct {
     float unused[4];
 } frame_t;
 
+#define WRITE_VECTOR(type, width, value, pointer) WRITE(type, width, value, pointer, true)
+
 INLINE value_vec load_framed(frame_t f, __global const value_t *line, int column)
 {
     const int first = column - f.left * f.channels;
@@ -39,19 +41,13 @@ __kernel void pad(frame_t f, __global const value_t *restrict source, __global v
             value_vec values = 0;
             if ((uint)y < f.height) values = load_framed(f, source + (batch_offset(f.source, image, 0) + y * f.source.plane), column);
             __global value_t *to = target + ((image * f.rows + row) * f.length + column);
-#if ALIGNED && defined(__x86_64__)
-            // The last multiply left these lines in other cores' caches. Taking each one back made
-            // the copy eight times slower on an EPYC; these stores pass the caches by.
-            __builtin_nontemporal_store(values, (__global value_vec *)to);
-#elif ALIGNED
-            *(__global value_vec *)to = values;
+#if ALIGNED
+            WRITE_VECTOR(VALUE_T, N0, values, to);
 #else
             value_t lanes[N0];
             vstore_vec(values, 0, lanes);
             UNROLL for (int i = 0; i < N0; ++i) if (column + i < f.length) to[i] = lanes[i];
 #endif
         }
-#ifdef __x86_64__
-    __builtin_ia32_sfence();
-#endif
+    END_WRITES;
 }

@@ -81,6 +81,9 @@ def measure(layer, with_clblast=False):
         convgemm()
         np.testing.assert_allclose(arrays[2].get(), expected, atol=1e-3)
         contestants["Convgemm"] = on_device(convgemm)
+        # Convgemm has no tuned parameters for a CPU. This is what CLBlast reaches with them.
+        plain = cl_array.to_device(queue, oihw.reshape(outputs, k).T.copy())
+        contestants["tuned Sgemm"] = CLBlast(queue).tuned(a, plain, out.reshape(m, outputs))[1]
     contestants["onnxruntime"] = Contestant(peer)
     times = time_interleaved(contestants, rounds=7, burst=BURST if x.nbytes < 2**23 else 1)
     ours, moved = times.pop(""), x.nbytes + out.nbytes

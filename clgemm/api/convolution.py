@@ -22,6 +22,7 @@ from clgemm.plan.convolution import (
     Convolution,
     Pair,
     check_filter,
+    filter_layout,
     plan_convolution,
     plan_copy,
 )
@@ -173,11 +174,7 @@ def pack_conv2d(w: Any, groups: int = 1, queue: cl.CommandQueue | None = None) -
 
     (*patch, outputs), size = source.shape, dtype.itemsize
     n, k = outputs // groups, prod(patch)
-    info = heuristics.packing(profile, n or 1, k or 1, dtypes.NAMES[dtype])
-    if patch[2] % info.k0 and patch[:2] != [1, 1]:
-        # Runs of a patch would end inside a block, which only evenly spaced depths allow.
-        info = replace(info, transpose=False, interleave=True, export_to_image=False)
     view = View((groups, k, n), (n * size, outputs * size, size), 0, dtype)
     matrices = Operand(view, snapshot.base_data, snapshot.events, call.context)
-    config = GemmConfig("reshaped_rhs", **rhs_fields(info))
+    config = GemmConfig("reshaped_rhs", **rhs_fields(filter_layout(profile, source.shape, groups, dtype)))
     return PackedFilter(pack(matrices, config=config, queue=call.queue), source.shape, groups)

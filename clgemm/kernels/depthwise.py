@@ -1,6 +1,7 @@
 """The depthwise convolution kernel: see cl_kernels/depthwise.cl."""
 
 import struct
+from math import prod
 
 from clgemm.checks import round_up
 from clgemm.config import VECTOR_WIDTHS
@@ -12,7 +13,9 @@ from clgemm.kernels.window import Geometry, Stage, Window
 from clgemm.profiles import Profile
 from clgemm.runtime.programs import Source
 
-_FILES = ("common", "activation", "epilogue", "depthwise")
+_FILES = ("common", "streaming", "activation", "epilogue", "depthwise")
+_LINE = 64
+CACHED_BYTES = 2**24  # A larger result is out of a CPU's caches before the next layer reads it.
 _MAX_SHARED_TAPS = 7  # Wider filters would spill their weights out of registers.
 
 
@@ -33,6 +36,13 @@ def _by_rows(tensor: Tensor | None) -> Access:
     return Access(tensor.offset, pixel, channel, 0, 0, image, row, tensor.slot, tensor.dtype)
 
 
+def _tile_pixels(profile: Profile, taps: int, step: int) -> int:
+    """As many as keep their sums and one row of their inputs in registers."""
+    if profile.is_cpu:  # Seven divides the widths of most networks' images.
+        return 7 if profile.registers >= 32 else 4
+    return 4 if 3 * step + taps <= 8 else 2
+
+
 def depthwise_stage(
     profile: Profile,
     axes: tuple[Axis, Axis],
@@ -51,20 +61,22 @@ def depthwise_stage(
     operands = lhs, rhs, _by_rows(out), _by_rows(residual), bias
     product = Product(width, n, taps, images, height, *operands, activation)
 
-    # Seven divides the widths of most networks' images.
-    m0 = 7 if profile.is_cpu else 4
     n0 = max(size for size in VECTOR_WIDTHS if size <= max(2, min(n, reduce_width(profile))))
     multiplier = n // x.shape[3]
     contiguous = lhs.column == multiplier == 1 and n >= n0
     shares = contiguous and across.dilation == 1 and across.stride <= 2
     shares &= 1 < across.taps <= _MAX_SHARED_TAPS
+    shared, step = (across.taps, across.stride) if shares else (1, 1)
+    m0 = _tile_pixels(profile, shared, step)
     aligned = not profile.is_cpu and n % n0 == 0
     options: dict[str, int | str] = {
         **Epilogue.of(profile, product, n0 if aligned else 1).options(),
         **{"VALUE_T": "float", "SUM_T": "float", "M0": m0, "N0": n0},
-        **{"TAPS": across.taps if shares else 1, "STEP": across.stride if shares else 1},
+        **{"TAPS": shared, "STEP": step},
         **{"MULTIPLIER": multiplier, "GROUP": w.shape[2], "CONTIGUOUS": contiguous},
     }
+    whole_lines = profile.is_cpu and n0 * out.dtype.itemsize == _LINE and n % n0 == 0
+    options["STREAMING"] = whole_lines and prod(out.shape) * out.dtype.itemsize > CACHED_BYTES
     for side, access, steps in ("LHS", lhs, ()), ("RHS", rhs, w.strides[1:3]):
         options[f"{side}_TYPE"] = STORAGE[access.dtype]
         options[f"{side}_ALIGNED"] = aligned and alignment(access, n0, *steps) > 1

@@ -20,6 +20,9 @@ def pad_stage(profile: Profile, source: Tensor, target: Tensor, top: int, left: 
     bits = {2: "ushort", 4: "uint"}[source.dtype.itemsize]
     options: dict[str, int | str] = {"VALUE_T": bits, "SUM_T": bits, "N0": width}
     options["ALIGNED"] = length % width == 0
+    # The last multiply left the target's lines in other cores' caches. Taking each one back made
+    # the copy eight times slower on an EPYC.
+    options["STREAMING"] = options["ON_CPU"] = profile.is_cpu
     geometry = Geometry(1, width, 0, (32, 4))
     if profile.is_cpu:
         columns = min(round_up(length, width), 2**14)
@@ -27,7 +30,7 @@ def pad_stage(profile: Profile, source: Tensor, target: Tensor, top: int, left: 
     image, line, pixel, channel = source.strides
     view = source.offset, pixel, channel, 0, line, image, 0
     return Stage(
-        Source.of("pad", ("common", "pad"), options),
+        Source.of("pad", ("common", "streaming", "pad"), options),
         struct.pack("16i", *geometry[:2], rows, length, *source.shape[1:], top, left, *view),
         (source.slot, target.slot),
         Window.covering(length, rows, images, width, 1),

@@ -1,12 +1,13 @@
 """From the views of a convolution to its launches, checked in the caller's terms."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from clgemm import dtypes
+from clgemm import dtypes, heuristics
 from clgemm.checks import MAX_SIZE, ceil_div, round_up
-from clgemm.config import GemmConfig
+from clgemm.config import GemmConfig, RhsInfo
 from clgemm.errors import ValidationError
 from clgemm.kernels.depthwise import depthwise_stage, is_direct
 from clgemm.kernels.pad import pad_stage, pad_width
@@ -60,6 +61,18 @@ def check_filter(shape: tuple[int, ...], groups: int) -> None:
         )
     if shape[3] % groups:
         raise ValidationError(f"groups={groups} must divide the {shape[3]} outputs of w, {shape}")
+
+
+def filter_layout(
+    profile: Profile, shape: tuple[int, ...], groups: int, dtype: dtypes.DType
+) -> RhsInfo:
+    """How each group's weights are packed. A layout tuned for plain products may not suit."""
+    n, k = shape[3] // groups, prod(shape[:3])
+    info = heuristics.packing(profile, n or 1, k or 1, dtypes.NAMES[dtype])
+    if shape[2] % info.k0:
+        # Runs of a patch would end inside a block, which only evenly spaced depths allow.
+        return replace(info, transpose=False, interleave=True, export_to_image=False)
+    return info
 
 
 def _axis(job: Convolution, side: int) -> tuple[Axis, int]:

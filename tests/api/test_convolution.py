@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 
 import numpy as np
 import onnx
@@ -9,7 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import clgemm
-from clgemm.plan import convolution
+from clgemm import choice, heuristics
+from clgemm.config import Problem
+from clgemm.kernels import depthwise
+from clgemm.plan import config_faults, convolution
+from clgemm.profiles import NAMED_PROFILES, named_profile
 from clgemm.runtime.engine import engine_for, forget_plans
 from tests.support import (
     BFLOAT16,
@@ -223,6 +228,29 @@ def test_scratch_is_one_strip(queue, rng, monkeypatch, strip):
     assert_convolution(clgemm.conv2d(x, w, bias, **options), x, w, bias, **options)
     (plan,) = engine_for(queue.context, queue.device).plans.values()
     assert 0 < dict(plan.needs)[convolution.PADDED_X] <= strip < x.nbytes
+
+
+@pytest.mark.parametrize("margin", [64, 65])
+def test_results_too_large_for_the_cache(queue, rng, monkeypatch, margin):
+    monkeypatch.setattr(depthwise, "CACHED_BYTES", 0)
+    forget_plans()
+    x, w = random(rng, (1, 6, 9, 32)), random(rng, (3, 3, 1, 32))
+    out = Guarded.empty(queue, x.shape, margin=margin)
+    clgemm.conv2d(x, w, padding=1, groups=32, out=out.array)
+    assert_convolution(out.get(), x, w, padding=1, groups=32)
+
+
+@pytest.mark.parametrize("name", NAMED_PROFILES)
+def test_every_gpu_gets_a_config_that_can_gather_patches(name):
+    profile = named_profile(name)
+    sides = itertools.product((1, 49, 3136), (5, 64), (3, 16, 18, 512), (1, 3), (FLOAT32, FLOAT16))
+    for m, n, channels, taps, dtype in sides:
+        layout = convolution.filter_layout(profile, (taps, taps, channels, n), 1, dtype)
+        for packed in (None, layout):
+            problem = Problem(m, n, taps**2 * channels, 1, dtype.name, dtype.name)
+            problem = problem._replace(packed=packed, patches=channels)
+            config = choice.choose(profile, problem).config
+            assert next(config_faults(profile, problem, config), None) is None, problem
 
 
 @pytest.mark.parametrize("groups", [1, 2, 16])
