@@ -1,14 +1,13 @@
 """`conv2d` on NHWC images, and `pack_conv2d` for its weights."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import prod
 from typing import Any
 
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from clgemm import dtypes, heuristics
+from clgemm import dtypes
 from clgemm.activation import Activation, resolve
 from clgemm.api.call import Call, Ready
 from clgemm.api.operands import Operand, find_queue, new_array, on_device
@@ -176,5 +175,7 @@ def pack_conv2d(w: Any, groups: int = 1, queue: cl.CommandQueue | None = None) -
     n, k = outputs // groups, prod(patch)
     view = View((groups, k, n), (n * size, outputs * size, size), 0, dtype)
     matrices = Operand(view, snapshot.base_data, snapshot.events, call.context)
-    config = GemmConfig("reshaped_rhs", **rhs_fields(filter_layout(profile, source.shape, groups, dtype)))
+    config = GemmConfig(
+        "reshaped_rhs", **rhs_fields(filter_layout(profile, source.shape, groups, dtype))
+    )
     return PackedFilter(pack(matrices, config=config, queue=call.queue), source.shape, groups)

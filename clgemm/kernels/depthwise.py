@@ -56,7 +56,8 @@ def depthwise_stage(
     """`w` is HWIO with contiguous channels."""
     (images, height, width, n), (down, across) = out.shape, axes
     lhs = _by_rows(x)._replace(plane=x.strides[1], inner=0)
-    rhs = Access(w.offset, *w.strides[1:3], 0, w.strides[0], 0, 0, w.slot, w.dtype)
+    filter_row, tap, member, _ = w.strides
+    rhs = Access(w.offset, tap, member, 0, filter_row, 0, 0, w.slot, w.dtype)
     taps = down.taps * across.taps * w.shape[2]
     operands = lhs, rhs, _by_rows(out), _by_rows(residual), bias
     product = Product(width, n, taps, images, height, *operands, activation)
@@ -77,7 +78,7 @@ def depthwise_stage(
     }
     whole_lines = profile.is_cpu and n0 * out.dtype.itemsize == _LINE and n % n0 == 0
     options["STREAMING"] = whole_lines and prod(out.shape) * out.dtype.itemsize > CACHED_BYTES
-    for side, access, steps in ("LHS", lhs, ()), ("RHS", rhs, w.strides[1:3]):
+    for side, access, steps in ("LHS", lhs, ()), ("RHS", rhs, (tap, member)):
         options[f"{side}_TYPE"] = STORAGE[access.dtype]
         options[f"{side}_ALIGNED"] = aligned and alignment(access, n0, *steps) > 1
 

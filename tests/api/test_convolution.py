@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import clgemm
-from clgemm import choice, heuristics
+from clgemm import choice
 from clgemm.config import Problem
 from clgemm.kernels import depthwise
 from clgemm.plan import config_faults, convolution

@@ -51,4 +51,6 @@ def test_rotate_turns_only_the_given_rows_and_heads(layers, rng):
 def test_gate(layers, rng):
     gates, values = random(rng, (2, 3, 24))
     result = layers.gate(layers.upload(np.hstack([gates, values])))
-    np.testing.assert_allclose(result.get(), gates * (1 + np.tanh(gates / 2)) / 2 * values, atol=1e-6)
+    np.testing.assert_allclose(
+        result.get(), gates * (1 + np.tanh(gates / 2)) / 2 * values, atol=1e-6
+    )
