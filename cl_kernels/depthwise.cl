@@ -86,7 +86,7 @@ __kernel void depthwise(images_t g, source_t restrict lhs, source_t restrict rhs
         }
         UNROLL for (int i = 0; i < M0; ++i, next_out = AT(next_out, OUT_TYPE, N0)) if (!STREAMING) PREFETCH(next_out);
         // One work-item of a CPU has all the channels, so it may write some twice.
-        const lanes_t lanes = lanes_from(p, start, ON_CPU && !HAS_ADDEND ? start : column);
+        const lanes_t lanes = lanes_from(p, start, HAS_ADDEND ? column : ON_CPU ? start : column);
         if (ON_CPU && is_whole(lanes, p.out) && row + M0 <= end_row) {
             UNROLL for (int i = 0; i < M0; ++i) finish(p, job, sums[i], row + i, (lanes_t){start, 0, N0});
         } else {
