@@ -1,5 +1,8 @@
 """Fast, verified matrix multiplication for mobile GPUs through OpenCL."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from clgemm import layout
 from clgemm.activation import Activation
 from clgemm.api.convolution import PackedFilter, conv2d, pack_conv2d
@@ -21,7 +24,9 @@ from clgemm.kernels.window import Window
 from clgemm.runtime import environment
 from clgemm.runtime.devices import default_queue
 from clgemm.shapes import Shape
-from clgemm.tuner import record_shapes, tune
+
+if TYPE_CHECKING:
+    from clgemm.tuner import record_shapes, tune
 
 __all__ = [
     "Activation",
@@ -63,3 +68,11 @@ __all__ = [
 ]
 
 environment.prepare()
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        """The tuner loads when it is first used, which most processes never pay for."""
+        if name not in ("record_shapes", "tune"):
+            raise AttributeError(f"module 'clgemm' has no attribute {name!r}")
+        return getattr(import_module("clgemm.tuner"), name)

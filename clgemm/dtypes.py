@@ -1,9 +1,9 @@
 """The element types, and which may be multiplied together."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
+from importlib import import_module
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from clgemm.errors import ValidationError
@@ -12,7 +12,9 @@ DType = np.dtype[Any]
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT16: DType = np.dtype(np.float16)
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+# Importing ml_dtypes takes longer than all the rest, so that waits until the type is asked for.
+# A dtype equals its name, so the name stands for it here. BY_NAME gives the type itself.
+BFLOAT16: Any = "bfloat16"
 INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
@@ -20,15 +22,53 @@ INT32: DType = np.dtype(np.int32)
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 BYTES = (INT8, UINT8)
 OPERANDS = FLOATS + BYTES
+
+
+class Words(dict[DType, str]):
+    """A word for each type, in which bfloat16 is found under its name."""
+
+    def __missing__(self, dtype: DType) -> str:
+        if dtype != BFLOAT16:
+            raise KeyError(dtype)
+        return self.setdefault(dtype, self[BFLOAT16])
+
+
 # `dtype.name` is computed on every read, which is too slow for planning.
-NAMES = {dtype: dtype.name for dtype in (*OPERANDS, INT32)}
-BY_NAME = {name: dtype for dtype, name in NAMES.items()}
+NAMES = Words({dtype: str(dtype) for dtype in (*OPERANDS, INT32)})
+
+
+def as_dtype(value: Any) -> DType:
+    if isinstance(value, str) and value == BFLOAT16:
+        value = import_module("ml_dtypes").bfloat16
+    dtype: DType = np.dtype(value)
+    return dtype
+
+
+class _ByName(Mapping[str, DType]):
+    _names = tuple(NAMES.values())
+
+    def __getitem__(self, name: str) -> DType:
+        if name not in self._names:
+            raise KeyError(name)
+        return as_dtype(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+BY_NAME = _ByName()
 
 
 def require(field: str, value: Any, allowed: Collection[DType]) -> DType:
     """`value` as one of the allowed types, or an error that gives the cast to use."""
     try:
-        dtype: DType = np.dtype(value)
+        dtype = as_dtype(value)
     except (TypeError, ValueError):
         dtype = np.dtype(object)
     if dtype not in allowed:

@@ -47,7 +47,9 @@ def _microseconds(calls):
 
 def _new_process(**variables):
     begun, command = perf_counter(), [sys.executable, "-c", FIRST_RESULT]
-    subprocess.run(command, cwd=ROOT, env=os.environ | variables, check=True)
+    subprocess.run(
+        command, cwd=ROOT, env=os.environ | {"PYTHONDONTWRITEBYTECODE": ""} | variables, check=True
+    )
     return perf_counter() - begun
 
 

@@ -8,8 +8,8 @@ from tests.support import ROOT, run_python
 
 # A part of the package may import only the parts before it.
 ORDER = """
-    errors checks dtypes activation hardware layout config views descriptors profiles shapes
-    quantization database runtime kernels heuristics choice plan api bench tuner cli
+    errors checks dtypes activation hardware layout config views descriptors profiles
+    quantization shapes database runtime kernels heuristics choice plan api bench tuner cli
     __init__ __main__
 """.split()  # noqa: SIM905
 PACKAGE = ROOT / "clgemm"
@@ -47,12 +47,13 @@ def test_the_check_can_fail(source):
     assert wrong_way("plan", source)
 
 
-def test_importing_opens_no_device_and_loads_no_command_line():
+def test_importing_opens_no_device_and_loads_nothing_slow():
     code = """
 import sys, pyopencl
 pyopencl.get_platforms = None
 import clgemm
-assert all(hasattr(clgemm, name) for name in clgemm.__all__)
 print(*sys.modules)
+assert clgemm.MatrixDescriptor(2, 3, "bfloat16").row_bytes == 6
+assert all(hasattr(clgemm, name) for name in clgemm.__all__)
 """
-    assert not {"click", "matplotlib", "rich"} & set(run_python(code).split())
+    assert not {"click", "matplotlib", "ml_dtypes", "rich"} & set(run_python(code).split())

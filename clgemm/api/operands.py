@@ -5,12 +5,11 @@ from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
 from clgemm.descriptors import Described, MatrixDescriptor, VectorDescriptor
-from clgemm.dtypes import DType
+from clgemm.dtypes import DType, as_dtype
 from clgemm.errors import DeviceError, ValidationError
 from clgemm.runtime.devices import default_queue
 from clgemm.runtime.scratch import allocate
@@ -66,7 +65,7 @@ def view_of(name: str, value: Any) -> View:
     try:
         shape = tuple(size.__index__() for size in value.shape)
         if min(shape, default=0) >= 0:
-            return dense(shape, np.dtype(value.dtype))
+            return dense(shape, as_dtype(value.dtype))
     except (AttributeError, TypeError, ValueError):
         pass
     raise ValidationError(f"{name}={value!r:.80} is not supported; it needs a shape and a dtype")

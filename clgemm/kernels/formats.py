@@ -6,14 +6,16 @@ from typing import NamedTuple
 from clgemm import dtypes
 from clgemm.kernels.product import Access, Patches
 
-STORAGE = {
-    dtypes.FLOAT32: "F32",
-    dtypes.FLOAT16: "F16",
-    dtypes.BFLOAT16: "BF16",
-    dtypes.INT32: "BITS32",
-    dtypes.INT8: "BITS8",
-    dtypes.UINT8: "BITS8",
-}
+STORAGE = dtypes.Words(
+    {
+        dtypes.FLOAT32: "F32",
+        dtypes.FLOAT16: "F16",
+        dtypes.BFLOAT16: "BF16",
+        dtypes.INT32: "BITS32",
+        dtypes.INT8: "BITS8",
+        dtypes.UINT8: "BITS8",
+    }
+)
 WORD = 4  # 8-bit operands are multiplied in words of four along K.
 
 

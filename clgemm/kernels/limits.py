@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from clgemm.checks import choice_faults, record_faults
+from clgemm.checks import ceil_div, choice_faults, record_faults
 from clgemm.config import GemmConfig, Problem, RhsInfo, rhs_fields
 from clgemm.dtypes import BY_NAME, BYTES
 from clgemm.kernels.bodies import BODIES
@@ -66,4 +66,11 @@ def config_faults(profile: Profile, problem: Problem, config: GemmConfig) -> Ite
                 f"k0={config.k0} does not divide a patch's run of {problem.patches}; use "
                 "rhs_transpose=False, rhs_interleave=True and export_to_image=False"
             )
+    if 0 < profile.max_depth < ceil_div(problem.k, config.split_k):
+        yield (
+            f"K={problem.k} is too deep for split_k={config.split_k}: {profile.name} takes "
+            f"{profile.max_depth} at once; use gemm with no config, or a larger split_k"
+        )
+    if (profile.model, config.body) == ("llvmpipe", "blocked"):
+        yield f"body='blocked' is miscompiled by {profile.name}; use body='tile'"
     yield from body.faults(profile, problem, config)

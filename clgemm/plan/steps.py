@@ -1,5 +1,6 @@
 """From products to the launches that compute them, and the scratch they need."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from clgemm import choice
@@ -114,6 +115,8 @@ def plan_products(
     for observer in choice.observers:
         observer(problem)
     config = config or choice.choose(profile, problem).config
+    if 0 < profile.max_depth * config.split_k < problem.k:
+        config = replace(config, split_k=ceil_div(problem.k, profile.max_depth))
     builder = _Builder(profile)
     for product in products:
         builder.multiply(product, config)

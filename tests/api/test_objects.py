@@ -54,7 +54,7 @@ VALID = {
 each_kind = pytest.mark.parametrize("kind", VALID, ids=lambda kind: kind.__name__)
 JUNK = [
     *(None, True, -1, 0, 1, 3, 2**31, 10**400, 4.0, float("nan"), 1j, "", "4", b"4", object()),
-    *((), (4,), (2, 2), (0, 4), (-1, 4), (2**40, 2**40), (1,) * 40, ("a", "b"), [4, 4], {}),
+    *((), (4,), (2, 2), (0, 4), (-1, 4), (2**40, 2**40), (1,) * 40, ("x", "y"), [4, 4], {}),
     *(
         np.int8(4),
         np.uint8(16),

@@ -162,3 +162,26 @@ def test_a_kernel_whose_own_work_group_limit_is_low(
     a, b = random(rng, (37, 23)), random(rng, (23, 51))
     assert_product(clgemm.gemm(a, b, queue=queue), a, b)
     assert 0 < max(np.prod(local) for _, local in enqueued) <= 4
+
+
+@pytest.mark.every_driver
+@pytest.mark.parametrize("format", [None, "q8_0"])
+def test_a_depth_at_which_a_driver_cuts_loops_short(queue, format):
+    a, b = np.ones((1, 300_000), FLOAT32), np.ones((300_000, 1), FLOAT32)
+    if queue.device.platform.name == "Oclgrind":  # It has no such limit, and would take minutes.
+        a, b = a[:, :3000], b[:3000]
+    assert clgemm.gemm(a, clgemm.pack(b, format=format) if format else b)[0, 0] == near(a.size)
+
+
+def test_what_such_a_driver_would_get_wrong_is_refused(queue, pretend):
+    pretend(model="llvmpipe", max_depth=100)
+    a, b, out = (np.ones(shape, FLOAT32) for shape in ((4, 201), (201, 4), (4, 4)))
+    blocks = clgemm.LhsInfo(4, 4), clgemm.RhsInfo(4, 4), clgemm.GemmInfo(4, 4, 201)
+    status = clgemm.NativeMatmulKernel.validate(a, b, None, out, 1, 0, *blocks, device=queue.device)
+    assert "K=201 is too deep" in status.message
+    for config, words in (
+        (clgemm.GemmConfig(split_k=2), "too deep for split_k=2"),
+        (clgemm.GemmConfig(split_k=3, body="blocked"), "miscompiled"),
+    ):
+        assert words in clgemm.Gemm.validate(a, b, config=config, queue=queue).message
+    assert clgemm.Gemm().configure(*to_device(queue, a, b)).config.split_k >= 3

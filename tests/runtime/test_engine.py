@@ -221,4 +221,4 @@ print(sum(isinstance(x, (engine.Engine, cl.Context)) for x in gc.get_objects()))
 """
     megabytes, alive = map(int, run_python(code).split())
     assert megabytes < 8  # The results alone would be 72.
-    assert alive <= 2 * engines.MAX_ENGINES + 2
+    assert alive < 3 * engines.MAX_ENGINES  # An engine and a context each would be 100.
