@@ -3,20 +3,19 @@
 import struct
 
 from clgemm.checks import round_up
+from clgemm.kernels.epilogue import reduce_width
 from clgemm.kernels.tensors import Tensor
 from clgemm.kernels.window import Geometry, Stage, Window
 from clgemm.profiles import Profile
 from clgemm.runtime.programs import Source
 
 
-def pad_width(profile: Profile) -> int:
-    """Rows of the target are written fastest if they hold a multiple of this many elements."""
-    return 16 if profile.is_cpu else 4
-
-
 def pad_stage(profile: Profile, source: Tensor, target: Tensor, top: int, left: int) -> Stage:
-    """`target` starts its buffer and is dense, but for a gap that may follow each row."""
-    (images, rows, *_), length, width = target.shape, target.strides[1], pad_width(profile)
+    """`target` starts its buffer and is dense, but for a gap that may follow each row.
+
+    It is written in vectors if its rows are a multiple of `reduce_width` apart.
+    """
+    (images, rows, *_), length, width = target.shape, target.strides[1], reduce_width(profile)
     bits = {2: "ushort", 4: "uint"}[source.dtype.itemsize]
     options: dict[str, int | str] = {"VALUE_T": bits, "SUM_T": bits, "N0": width}
     options["ALIGNED"] = length % width == 0

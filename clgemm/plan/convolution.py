@@ -10,7 +10,8 @@ from clgemm.checks import MAX_SIZE, ceil_div, round_up
 from clgemm.config import GemmConfig, RhsInfo
 from clgemm.errors import ValidationError
 from clgemm.kernels.depthwise import depthwise_stage, is_direct
-from clgemm.kernels.pad import pad_stage, pad_width
+from clgemm.kernels.epilogue import reduce_width
+from clgemm.kernels.pad import pad_stage
 from clgemm.kernels.product import ABSENT, Access, Patches, Product
 from clgemm.kernels.tensors import Axis, Tensor
 from clgemm.plan.batches import merge_levels
@@ -266,7 +267,7 @@ class _Builder:
             self.multiply(axes, x, rhs, out, residual)
             return
         columns, channels = across.reach(width), x.shape[3]
-        length = round_up(columns * channels, pad_width(profile))
+        length = round_up(columns * channels, reduce_width(profile))
         for image, images, row, rows in _strips(down, out, length * x.dtype.itemsize):
             target = out.part(0, image, images).part(1, row, rows)
             shape = target.shape[0], down.reach(target.shape[1]), columns, channels

@@ -8,7 +8,7 @@ from tests.support import random
 
 
 @pytest.fixture(scope="module", params=[1, 4], ids="{} lanes".format)
-def layers(request):
+def layers(request, queue):
     return DeviceLayers(request.param)
 
 
