@@ -33,12 +33,14 @@ INLINE int dot_words(uint a, uint b, int sum)
     asm("dp4a" JOIN(PTX_TYPE_, LHS_SIGNED) JOIN(PTX_TYPE_, RHS_SIGNED) " %0, %1, %2, %0;"
         : "+r"(sum) : "r"(a), "r"(b));
     return sum;
-#elif DOT == DOT_KHR || (DOT == DOT_ARM && LHS_SIGNED == RHS_SIGNED)
-#define BYTES_0 as_uchar4
-#define BYTES_1 as_char4
-#define DOT_1 dot
-#define DOT_2 arm_dot
-    return sum + (int)JOIN(DOT_, DOT)(JOIN(BYTES_, LHS_SIGNED)(a), JOIN(BYTES_, RHS_SIGNED)(b));
+#elif DOT == DOT_KHR && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+#define PACKED_DOT_00 dot_4x8packed_uu_uint
+#define PACKED_DOT_01 dot_4x8packed_us_int
+#define PACKED_DOT_10 dot_4x8packed_su_int
+#define PACKED_DOT_11 dot_4x8packed_ss_int
+    return sum + (int)JOIN(PACKED_DOT_, JOIN(LHS_SIGNED, RHS_SIGNED))(a, b);
+#elif DOT == DOT_ARM && LHS_SIGNED == RHS_SIGNED
+    return sum + (LHS_SIGNED ? arm_dot(as_char4(a), as_char4(b)) : (int)arm_dot(as_uchar4(a), as_uchar4(b)));
 #elif DOT == DOT_ARM
     // Arm has no mixed signs. Flipping the top bit takes 128 off the unsigned side; add it back.
     const char4 with_sign = as_char4(LHS_SIGNED ? a : b);
@@ -96,7 +98,8 @@ INLINE int_vec add_dots(int_vec sums, uint a, word_vec b)
 #elif defined(X86)
     UNROLL for (int odd = 0; odd < 2; ++odd)
         sums += __builtin_astype(X86(pmaddwd)(widen_pairs(a, LHS_SIGNED, odd), widen_pairs(b, RHS_SIGNED, odd)), int_vec);
-#elif ON_CPU && DOT != DOT_KHR
+#elif ON_CPU
+    // Intel's CPU runtime offers the dot product, but ran eight times slower with it.
     UNROLL for (int i = 0; i < 4; ++i) sums += BYTE(a, , LHS_SIGNED, i) * BYTE(b, N0, RHS_SIGNED, i);
 #else
     uint words[N0];

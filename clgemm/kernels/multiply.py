@@ -66,7 +66,12 @@ def _source(profile: Profile, variant: _Variant) -> Source:
         options |= _quantized_options(profile, variant.quantized)
         files = ("quantized", *files)
     options |= variant.extra
-    return Source.of("multiply", (*_SHARED, *files), options)
+    source = Source.of("multiply", (*_SHARED, *files), options)
+    dots = variant.epilogue.integer or options.get("INT8_ROWS")
+    if dots and profile.dot == "khr" and not profile.is_cpu:
+        # Compilers leave the extension's functions out of OpenCL C 1.2.
+        return source._replace(options=f"{source.options} -cl-std=CL3.0")
+    return source
 
 
 def _in_words(access: Access) -> Access:

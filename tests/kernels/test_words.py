@@ -33,10 +33,16 @@ def test_reversed_and_batched_views(rng):
     assert_product(clgemm.gemm(a, b), a, b)
 
 
+@pytest.mark.every_driver
 @pytest.mark.parametrize(("a_type", "b_type"), SIGNS)
-@pytest.mark.parametrize(
-    ("family", "dot"), [("cpu", "none"), ("bifrost", "arm"), ("midgard", "none")]
-)
+def test_a_gpu_with_this_drivers_dot_product(rng, pretend, a_type, b_type):
+    pretend(family="valhall")
+    a, b = random(rng, (5, 24), a_type), random(rng, (24, 9), b_type)
+    assert_product(clgemm.gemm(a, b), a, b)
+
+
+@pytest.mark.parametrize(("a_type", "b_type"), SIGNS)
+@pytest.mark.parametrize(("family", "dot"), [("cpu", "none"), ("bifrost", "arm")])
 def test_other_devices_instructions(
     rng, profile, pretend, monkeypatch, family, dot, a_type, b_type
 ):

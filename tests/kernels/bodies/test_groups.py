@@ -113,7 +113,7 @@ def test_a_gemm_object_rounds_its_current_rows(queue, rng):
     ("format", "int8_rows"), [("q4_k", False), ("q6_k", False), ("q8_0", True), ("q4_k", True)]
 )
 def test_the_kernels_of_a_mobile_gpu(queue, rng, pretend, format, int8_rows):
-    pretend(family="valhall", dot="none")
+    pretend(family="valhall")
     blocks, a = random_blocks(rng, format, 37, 768), random(rng, (3, 768))
     weights = clgemm.pack_gguf(blocks, format, int8_rows=int8_rows, config=SIDE_BY_SIDE)
     result = clgemm.gemm(to_device(queue, a), weights, config=SIDE_BY_SIDE)
