@@ -1,5 +1,6 @@
 """The one reshape kernel, for either side: see cl_kernels/reshape.cl."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 from clgemm.checks import round_up
@@ -34,6 +35,11 @@ def reshape_stage(
     layout = target.blocked
     assert layout
     block, k0 = layout.block, layout.k0
+    window = Window.covering(k, round_up(extent, block * layout.group), outer * inner, k0, block)
+    if profile.family == "desktop" and not (layout.transpose or layout.interleave):
+        # The same layout in blocks of one row, so that neighbouring work-items write neighbours.
+        block, layout = 1, replace(layout, block=1, group=block * layout.group)
+        target = target._replace(blocked=layout)
     storage, value = _BITS[source.dtype.itemsize]
     across = is_across(source, 1, extent)
     read, written = block if across else k0, block if layout.transpose else k0
@@ -42,6 +48,8 @@ def reshape_stage(
         # Long runs along the source's memory, and enough of the other side to fill cache lines.
         rows, columns = (1024, 128) if across else (32, 4096)
         geometry = Geometry(round_up(rows, block), round_up(columns, k0), 0, (1, 1))
+    elif profile.family == "desktop":
+        geometry = Geometry(block, k0, 0, (32, 4) if across and block == 1 else (8, 16))
     else:
         geometry = Geometry(block, k0, 0, (16, 8))
     formats = format_of(source, storage, across, read), format_of(target, storage, False, written)
@@ -50,7 +58,7 @@ def reshape_stage(
         _source(profile.is_cpu, value, block, k0, *formats),
         encode(product, geometry[:3], Split(1, k, 0)),
         (source.slot, target.slot),
-        Window.covering(k, round_up(extent, block * layout.group), outer * inner, k0, block),
+        window,
         geometry._replace(rows_first=across),
-        block * k0,
+        window.rows.step * k0,
     )
