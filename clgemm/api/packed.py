@@ -108,6 +108,10 @@ class QuantizedMatrix(PackedMatrix):
                 matrix[index][:, strip] = panels.read(stored[index], strip).T
         return matrix
 
+    def __repr__(self) -> str:
+        options = f"{self.format}, int8_rows={self.int8_rows}"
+        return f"QuantizedMatrix(shape={self.shape}, {options}, {self.info})"
+
 
 def _panels(format: str, shape: tuple[int, ...], info: RhsInfo) -> Panels:
     return Panels(FORMATS[format], shape[-1], shape[-2], info.n0 * info.h0)

@@ -95,10 +95,8 @@ def _sums(call: Call, a: Any, b: Any, bias: Any, factor: int, wait_for: Any) -> 
 
 def _out_type(a: dtypes.DType, zero_point: Any, out: Any) -> dtypes.DType:
     """ONNX takes it from the zero point. A plain integer leaves it to `out`, or else to `a`."""
-    for value in (zero_point, out):
-        if (dtype := getattr(value, "dtype", None)) in dtypes.BYTES:
-            return np.dtype(dtype)
-    return a
+    given = (getattr(value, "dtype", None) for value in (zero_point, out))
+    return next((dtype for wanted in given for dtype in dtypes.BYTES if dtype == wanted), a)
 
 
 def quantized_gemm(
