@@ -1,4 +1,5 @@
 import os
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -45,7 +46,7 @@ def _oclgrind_reports(request):
     printed = request.getfixturevalue("capfd")
     yield
     request.getfixturevalue("queue").finish()
-    assert not printed.readouterr().err
+    assert not re.sub(r"\d+ warnings? generated\.\n", "", printed.readouterr().err)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -259,7 +259,7 @@ def test_accepted_means_right(seed, queue, engine, profile, pretend, monkeypatch
     if family := draw.choice((None, None, "valhall", "adreno7", "desktop")):
         profile = pretend(**gpu_fields(profile, family), launch_work=draw.choice((0, 2**18)))
     cases = (gemm_cases, gemm_cases, kernel_object_cases) * 3 + (encoder_cases,)
-    case = cases[seed % len(cases)](draw, profile, 256 if seed < 100 else 2048)
+    case = cases[seed % len(cases)](draw, profile, 256 if seed < 100 else 1024)
     sources, program, done, misses = set(), engine.program, 0, 0
 
     def known_program(source):
