@@ -1,5 +1,7 @@
 """The ways through the kernels, found from the body registry so that a new body is tested too."""
 
+from functools import cache
+from math import prod
 from random import Random
 from typing import NamedTuple
 
@@ -71,13 +73,27 @@ class Path(NamedTuple):
 
     def config(self, profile, dtype):
         """None if its body cannot run this type on this device."""
-        name = np.dtype(dtype).name
-        problem = Problem(512, 512, 512, 1, name, name)
-        if self.pack:
-            layout = heuristics.packing(profile, 64, 64, self.pack["format"])
-            problem = problem._replace(b_dtype=self.pack["format"], packed=layout)
-        plain = {"split_k": 1, "swap_operands": False, "export_to_image": False}
-        return draw_config(Random(self.name), profile, problem, **plain | self.fields)
+        return _small_config(profile, np.dtype(dtype).name, self.name)
+
+
+@cache
+def _small_config(profile, dtype, name):
+    """The least of a few draws, so that it builds quickly and small matrices have many tiles."""
+    path = next(path for path in PATHS if path.name == name)
+    problem, random = Problem(512, 512, 512, 1, dtype, dtype), Random(name)
+    if path.pack:
+        layout = heuristics.packing(profile, 64, 64, path.pack["format"])
+        problem = problem._replace(b_dtype=path.pack["format"], packed=layout)
+    fields = {"m0": 2, "split_k": 1, "swap_operands": False, "export_to_image": False}
+    if not draw_config(random, profile, problem, **fields | path.fields):
+        return None
+
+    def size(config):
+        tile = prod(BODIES[config.body].tile(config))
+        return tile * max(config.k0, config.depth_block) * max(prod(config.work_group), 16)
+
+    drawn = (draw_config(random, profile, problem, **fields | path.fields) for _ in range(12))
+    return min(filter(None, drawn), key=size)
 
 
 def _body_path(name):
