@@ -13,6 +13,7 @@ from clgemm.api.operands import find_queue, new_array, view_of
 from clgemm.config import GemmConfig
 from clgemm.errors import Status
 from clgemm.profiles import Profile
+from clgemm.runtime.replay import Replay
 from clgemm.runtime.scratch import Scratch
 
 
@@ -83,6 +84,8 @@ class Gemm(KernelObject):
         name = plan.config.name(plan.problem) if plan.config and plan.problem else "empty"
         self._hold(engine, values, scalars, f"gemm_{name}")
         self._scratch.provide(engine.context, plan.needs, self._buffers)
+        events = self._written, [operand.events for operand in self._inputs]
+        self._replay = Replay(self._ready.steps, self._buffers, scalars, self._scratch, *events)
         return self
 
     @property
@@ -95,8 +98,14 @@ class Gemm(KernelObject):
         self, queue: cl.CommandQueue | None = None, wait_for: Sequence[cl.Event] | None = None
     ) -> cl.Event:
         """Enqueue it on the operands' current contents, after its own earlier runs."""
-        engine, line, wait = self._begin(queue, wait_for)
-        steps, buffers = self._ready.steps, self._buffers
-        return engine.enqueue(
-            line, steps, buffers, self._scalars, wait, self._written, (), self._scratch
-        )
+        with (self._engine or self._configured()).lock:
+            given, line = self._queue
+            event = self._replay.run(line) if queue is given and wait_for is None else None
+            if event is None:
+                engine, line, wait = self._begin(queue, wait_for)
+                steps, buffers = self._ready.steps, self._buffers
+                event = engine.enqueue(
+                    line, steps, buffers, self._scalars, wait, self._written, (), self._scratch
+                )
+                self._replay.follow(line)
+        return event
