@@ -7,6 +7,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 import pytest
+from pyopencl.tools import SVMAllocator
 
 import clgemm
 from clgemm import Activation, GemmConfig, ValidationError, gemm, pack
@@ -334,3 +335,20 @@ def test_bad_weights_are_refused():
 def test_errors_are_also_the_built_in_kinds():
     assert {clgemm.Error, ValueError} < set(ValidationError.__mro__)
     assert {clgemm.Error, RuntimeError} < set(clgemm.DeviceError.__mro__)
+
+
+def test_arrays_in_shared_virtual_memory(queue, rng):
+    if (
+        not queue.device.version.startswith(("OpenCL 2", "OpenCL 3"))
+        or not queue.device.svm_capabilities
+    ):
+        pytest.skip("the device has no shared virtual memory")
+    a, b, allocator = (
+        random(rng, (37, 23)),
+        random(rng, (23, 51)),
+        SVMAllocator(queue.context, queue=queue),
+    )
+    left, right = (cl_array.to_device(queue, x, allocator) for x in (a, b))
+    assert_product(gemm(left, right).get(), a, b)
+    with pytest.raises(ValidationError, match="out overlaps b"):
+        gemm(left[:23], right, out=right)
