@@ -114,14 +114,16 @@ def _sweep(profile: Profile, problem: Problem) -> Fields:
 def _in_place(profile: Profile, problem: Problem) -> Fields:
     """A small B with aligned rows that do not share cache sets gains nothing from a copy."""
     width, blocks, k = profile.vector_width, _tile_blocks(profile), problem.k
-    tile = _TILE_ROWS, blocks * width
-    items = spread_items(profile, problem, tile, (192, tile[1]))
-    return {"m0": _TILE_ROWS, "n_blocks": blocks, "n0": width, "k0": 4, "depth_block": k, **items}
+    m0, depth = 4 if problem.m <= 4 else _TILE_ROWS, ceil_div(k, ceil_div(k, 1024))
+    items = spread_items(profile, problem, (m0, blocks * width), (192, blocks * width))
+    return {"m0": m0, "n_blocks": blocks, "n0": width, "k0": 4, "depth_block": depth, **items}
 
 
 def _suits_in_place(profile: Profile, problem: Problem) -> bool:
     (m, n, k), width = problem[:3], profile.vector_width
-    small = m <= 512 and 48 <= k <= 1024 and n * k <= 2**19 and problem.b_dtype == "float32"
+    # With fewer rows to share the copy, a larger or deeper B is still not worth one.
+    small = n * k <= (2**20 if m <= 64 else 2**19) and (k <= 1024 or _FEW_ROWS < m <= 64)
+    small = small and 1 < m <= 512 and k >= 48 and problem.b_dtype == "float32"
     return small and n > 3 * width and n % width == 0 and n % 512 > 0
 
 
@@ -175,10 +177,10 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
     # Each dot product ends in a sum across lanes, which more rows need a deeper K to hide.
     if plain and along_k and m <= 2 * _FEW_ROWS and k >= max(profile.vector_width, 8 * m):
         fields |= _dot(profile, problem)
-    elif plain and m <= _FEW_ROWS and problem.b_order == "row" and n >= profile.vector_width:
-        fields |= _sweep(profile, problem)
     elif plain and problem.b_order == "row" and _suits_in_place(profile, problem):
         fields |= _in_place(profile, problem)
+    elif plain and m <= _FEW_ROWS and problem.b_order == "row" and n >= profile.vector_width:
+        fields |= _sweep(profile, problem)
     else:
         fields |= _blocked(profile, problem)
     return GemmConfig(**fields)
