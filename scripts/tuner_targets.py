@@ -37,7 +37,9 @@ from clgemm.tuner.worker import CandidateError, Worker
 
 # One row, a few rows, a batch, a shallow K, a deep K and a squarish product.
 SHAPES = ["1x896x896", "8x1024x512", "128x128x32x12", "3136x96x16", "49x256x2304", "128x384x384"]
-UNSEEN = ["2x1536x576", "12x576x1536", "77x77x64x8", "1024x48x40", "64x192x1728", "300x640x320"]
+UNSEEN = read_shapes(
+    ["3x1280x640", "14x704x1792", "100x100x80x6", "2304x72x48", "36x320x1440", "250x512x448"]
+)
 SWEPT = 300
 MALI_BLOCKS = GemmConfig("reshaped_rhs", m0=4, n0=4, k0=4, h0=2, rhs_interleave=True)
 FIRST_CALL = """
