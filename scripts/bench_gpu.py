@@ -18,7 +18,13 @@ from clgemm.bench.workload import Workload
 from clgemm.shapes import Shape, read_shapes
 
 BURST = 50
-MOBILE = clgemm.GemmConfig(m0=8, n0=8, k0=8, work_group=(32, 4))
+PANELS = {
+    "lhs_transpose": True,
+    "lhs_interleave": True,
+    "rhs_transpose": False,
+    "rhs_interleave": True,
+}
+MOBILE = clgemm.GemmConfig("reshaped", m0=8, n0=4, k0=2, v0=8, h0=16, work_group=(16, 16), **PANELS)
 # The values of cuBLAS's enumerations.
 CUDA_TYPES = {"float32": 0, "float16": 2, "bfloat16": 14}
 PLAIN, FLOAT32_SUMS_WITHOUT_TF32, DEFAULT_ALGORITHM = 0, 68, -1

@@ -108,7 +108,14 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
     layouts = _layouts(profile, problem, on_tensor_cores)
     tensor_tiles = _WORD_TILES if "int" in problem.dtype else TENSOR_TILES
     for tiles in (tensor_tiles * on_tensor_cores, LOCAL_TILES):
-        timed = [(*_best_split(profile, problem, tile), tile.config) for tile in tiles]
+        # Where memory is the limit, the model would let a needlessly tall tile win a near tie.
+        heights = [tile.config.item_rows for tile in tiles]
+        tallest = min((rows for rows in heights if rows >= problem.m), default=problem.m)
+        timed = [
+            (*_best_split(profile, problem, tile), tile.config)
+            for tile in tiles
+            if tile.config.item_rows <= tallest
+        ]
         for _, splits, config in sorted(timed, key=lambda entry: entry[0]):
             config = replace(config, split_k=splits, **layouts)
             if not next(config_faults(profile, problem, config), None):
