@@ -6,6 +6,8 @@ result is checked. It needs CLBlast, and PyTorch for its copy of cuBLAS. A misse
 
 import ctypes
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import torch
 from figures import ROOT, on_device, report, run_sections
@@ -104,9 +106,18 @@ def large() -> None:
 def one_row() -> None:
     copy = copy_bandwidth(clgemm.default_queue(), 2**30)
     report("copy: TB/s, read plus written", copy / 1e12)
-    for weights, size in {"float32": 4, "float16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}.items():
+    sizes = {"float32": 4, "float16": 2, "q8_0": 34 / 32, "q4_0": 18 / 32}
+
+    def prepare(weights: str) -> Workload:
         dtype = "float16" if weights == "float16" else "float32"
         work = workload(1, 16384, 16384, dtype=dtype, b_dtype=weights, packed=True)
+        work.b = cache(work.b)
+        _ = work.reference
+        return work
+
+    with ThreadPoolExecutor() as pool:  # The host takes seconds over each.
+        works = list(pool.map(prepare, sizes))
+    for (weights, size), work in zip(sizes.items(), works, strict=True):
         share = 16384**2 * size / race(work)["clgemm"] / copy
         report(f"{weights} {work.shape}, packed: x copy", share, 0.7 if size < 1 else 0.85)
 

@@ -60,6 +60,7 @@ LOCAL_TILES = (
 )
 REDUCE_LAUNCH = 7000  # nanoseconds to add the parts of a split,
 PARTS_RATE = 1000  # and the parts that it adds in each one
+HOST_LAUNCH = 8000  # for the host to enqueue it, which only a longer product hides
 FULL = 8  # groups on each compute unit, beyond which a split gains nothing
 _LHS_PANELS = {"v0": 16, "lhs_transpose": True, "lhs_interleave": True}
 
@@ -80,9 +81,11 @@ def _best_split(profile: Profile, problem: Problem, tile: Tile) -> tuple[float, 
 
     def time(splits: int) -> float:
         each = ceil_div(groups * splits, profile.compute_units)
-        reduce = REDUCE_LAUNCH + m * n * batch * splits / PARTS_RATE
-        step = hypot(each * tile.busy, tile.latency)
-        return ceil_div(steps, splits) * step + each * tile.ends + (splits > 1) * reduce
+        total = ceil_div(steps, splits) * hypot(each * tile.busy, tile.latency) + each * tile.ends
+        if splits == 1:
+            return total
+        total += REDUCE_LAUNCH + m * n * batch * splits / PARTS_RATE
+        return hypot(total, HOST_LAUNCH)
 
     return min((time(2**power), 2**power) for power in range(most.bit_length()))
 
