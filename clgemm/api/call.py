@@ -11,6 +11,7 @@ from clgemm.api.operands import (
     Operand,
     event_list,
     find_queue,
+    flush_for,
     new_array,
     on_device,
     require_apart,
@@ -110,4 +111,5 @@ class Call:
             result = new_array(queue, context, ready.result, self.like)
             buffers[OUT], events = result.base_data, result.events
         engine.enqueue(queue, ready.steps, buffers, scalars, wait, events, ready.needs)
+        flush_for(result, queue)
         return result

@@ -9,6 +9,7 @@ from clgemm.api.operands import (
     Operand,
     event_list,
     find_queue,
+    flush_for,
     on_device,
     require_apart,
     require_context,
@@ -177,4 +178,5 @@ class WindowedKernel(KernelObject):
             event = engine.enqueue(line, steps, self._buffers[:], self._scalars, wait, [])
             self._written[:] = [*beside, event]
             self._parts = [*self._parts, (window, event)] if window else []
+        flush_for(self._values[-1], line)
         return event

@@ -132,6 +132,12 @@ def require_apart(out: Operand, inputs: Iterable[tuple[str, Operand | None]], sa
                 )
 
 
+def flush_for(out: object, queue: cl.CommandQueue) -> None:
+    """Start work that `out`'s own queue would wait for: on some drivers, for ever."""
+    if getattr(out, "queue", queue) is not queue:
+        queue.flush()
+
+
 def new_array(
     queue: cl.CommandQueue, context: cl.Context, view: View, like: object = None
 ) -> Array:

@@ -7,7 +7,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from clgemm.api.call import Ready
-from clgemm.api.operands import new_array, on_device, place
+from clgemm.api.operands import flush_for, new_array, on_device, place
 from clgemm.runtime.engine import engine_of
 from clgemm.runtime.launch import OUT, SLOT_COUNT
 
@@ -52,4 +52,5 @@ def repeat(
         result = new_array(queue, engine.context, view, values[0])
         buffers[OUT], written = result.base_data, result.events
     engine.enqueue(queue, steps, buffers, scalars, wait, written, needs)
+    flush_for(result, queue)
     return result

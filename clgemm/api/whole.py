@@ -9,7 +9,7 @@ from clgemm.activation import Activation
 from clgemm.api.call import Ready
 from clgemm.api.gemm import make_request, plan_request
 from clgemm.api.objects import KernelObject, verdict
-from clgemm.api.operands import find_queue, new_array, view_of
+from clgemm.api.operands import find_queue, flush_for, new_array, view_of
 from clgemm.config import GemmConfig
 from clgemm.errors import Status
 from clgemm.profiles import Profile
@@ -108,4 +108,5 @@ class Gemm(KernelObject):
                     line, steps, buffers, self._scalars, wait, self._written, (), self._scratch
                 )
                 self._replay.follow(line)
+        flush_for(self.out, line)
         return event

@@ -222,3 +222,21 @@ print(sum(isinstance(x, (engine.Engine, cl.Context)) for x in gc.get_objects()))
     megabytes, alive = map(int, run_python(code).split())
     assert megabytes < 8  # The results alone would be 72.
     assert alive < 3 * engines.MAX_ENGINES  # An engine and a context each would be 100.
+
+
+@pytest.mark.every_driver
+def test_a_result_written_on_another_queue_arrives_without_a_flush(queue, rng):
+    (a, b), line = pair(rng), cl.CommandQueue(queue.context)
+    left, right, out = to_device(queue, a, b, np.zeros((37, 51), np.float32))
+    whole = clgemm.Gemm().configure(left, right, out=out)
+    for start in (
+        lambda: clgemm.gemm(left, right, out=out, queue=line),
+        lambda: clgemm.gemm(left, right, out=out, queue=line, wait_for=[]),
+        lambda: whole.run(line),
+    ):
+        start()
+        deadline = time.monotonic() + 120
+        while scratch.is_pending(out.events[-1]):
+            assert time.monotonic() < deadline, "the work was never started"
+            time.sleep(0.01)
+    assert_product(out, a, b)
