@@ -8,15 +8,20 @@
 
 #if NEEDS_FP16
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
+#elif !defined(NEEDS_FP16)
+#define NEEDS_FP16 0
 #endif
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
 // Mesa inlines everything late. Inlined early, structs stay in memory on its Adreno compiler.
-#if defined(__NO_INLINE__) && (defined(__SPIRV32__) || defined(__SPIRV64__))
+#if !defined(ON_MESA) && defined(__NO_INLINE__) && (defined(__SPIRV32__) || defined(__SPIRV64__))
 #define ON_MESA 1
+#endif
+#if ON_MESA
 #define INLINE static inline
 #else
+#define ON_MESA 0
 #define INLINE static inline __attribute__((always_inline))
 #endif
 #define UNROLL _Pragma("unroll")
@@ -60,10 +65,15 @@ INLINE int size_of(int type)
     return type == F32 || type == BITS32 ? 4 : type == BITS8 ? 1 : 2;
 }
 
+// Mesa merges steps on pointers, and then repeats the whole sum in the innermost loop.
+#if ON_MESA
+#define AT(pointer, type, index) ((__global uchar *)((size_t)(pointer) + (ptrdiff_t)(index) * size_of(type)))
+#else
 #define AT(pointer, type, index)                                                                   \
     (size_of(type) == 4 ? (__global uchar *)((__global uint *)(pointer) + (index))                 \
      : size_of(type) == 2 ? (__global uchar *)((__global ushort *)(pointer) + (index))             \
                           : (__global uchar *)(pointer) + (index))
+#endif
 
 // Scalars under the names of vectors, so that one definition serves every width.
 #define vload(index, pointer) (pointer)[index]
@@ -119,8 +129,25 @@ DEFINE_LOAD(load, VALUE_T, )
 DEFINE_LOAD(load, VALUE_T, 2)
 DEFINE_LOAD(load, VALUE_T, 3)
 DEFINE_LOAD(load, VALUE_T, 4)
-DEFINE_LOAD(load, VALUE_T, 8)
+DEFINE_LOAD(load_plainly, VALUE_T, 8)
 DEFINE_LOAD(load, VALUE_T, 16)
+
+INLINE JOIN(VALUE_T, 8) widen_halves(uint4 bits)
+{
+#if NEEDS_FP16
+    return JOIN(convert_, JOIN(VALUE_T, 8))(as_half8(bits));
+#else
+    return JOIN(convert_, JOIN(VALUE_T, 8))(vload_half8(0, (const half *)&bits));
+#endif
+}
+
+// Mesa's Adreno compiler loads four elements at most, so eight halves are read as four words.
+INLINE JOIN(VALUE_T, 8) load8(source_t from, int type, bool aligned)
+{
+    if (ON_MESA && NEEDS_FP16 && type == F16 && aligned) return widen_halves(READ(uint, 4, from, true));
+    return load_plainly8(from, type, aligned);
+}
+
 #define load_vec JOIN(load, N0)
 #define vload_vec JOIN(vload, N0)
 #define vstore_vec JOIN(vstore, N0)

@@ -1,10 +1,32 @@
 // The body for a few rows by a B that is contiguous along K: each output is a dot product, summed
-// in vectors of K0 along K and folded at the end. Both operands are plain, and K0 is a power of two.
+// in vectors of PART along K and folded at the end. Both operands are plain, and K0 is a power of two.
 //
 // The work-items of a group take turns along K, so that a GPU's reads coalesce, and add their
 // parts in a fixed order. A group covers p.item_rows x p.item_columns in tiles of M0 x N0.
 
+// A GPU's registers are scalars, or pairs of halves: wider sums would only use them up.
+#if ON_CPU
+#define PART K0
+#else
+#define PART 2
+#endif
 typedef JOIN(SUM_T, K0) deep_vec;
+typedef JOIN(SUM_T, PART) part_vec;
+
+INLINE part_vec add_deep(part_vec sums, deep_vec a, deep_vec b)
+{
+#if PART == K0
+    return sums + a * b;
+#else
+    sum_t left[K0], right[K0];
+    JOIN(vstore, K0)(a, 0, left);
+    JOIN(vstore, K0)(b, 0, right);
+    UNROLL for (int i = 0; i < K0; ++i)
+        if (sizeof(sum_t) == 4) sums.x += left[i] * right[i];
+        else if (i % 2) sums += vload2(i / 2, left) * vload2(i / 2, right);
+    return sums;
+#endif
+}
 
 INLINE deep_vec load_deep(format_t f, view_t view, source_t line, int k)
 {
@@ -15,21 +37,21 @@ INLINE deep_vec load_deep(format_t f, view_t view, source_t line, int k)
 }
 
 // Adds up the lanes of every vector at once: each round adds neighbours and halves the count.
-INLINE void fold(sum_t *totals, deep_vec *parts)
+INLINE void fold(sum_t *totals, part_vec *parts)
 {
     UNROLL for (int round = 0; round < 4; ++round) {
         const int count = (M0 * N0 + (1 << round) - 1) >> round;
-        UNROLL for (int i = 0; i < M0 * N0; i += 2) if (1 << round < K0 && i < count) {
-            const deep_vec left = parts[i], right = parts[min(i + 1, count - 1)];
-            parts[i / 2] = (deep_vec)(left.even, right.even) + (deep_vec)(left.odd, right.odd);
+        UNROLL for (int i = 0; i < M0 * N0; i += 2) if (1 << round < PART && i < count) {
+            const part_vec left = parts[i], right = parts[min(i + 1, count - 1)];
+            parts[i / 2] = (part_vec)(left.even, right.even) + (part_vec)(left.odd, right.odd);
         }
     }
-    UNROLL for (int i = 0; i < (M0 * N0 + K0 - 1) / K0; ++i) JOIN(vstore, K0)(parts[i], i, totals);
+    UNROLL for (int i = 0; i < (M0 * N0 + PART - 1) / PART; ++i) JOIN(vstore, PART)(parts[i], i, totals);
 }
 
 INLINE void dot_tile(sum_vec *sums, problem_t p, job_t job, const source_t *a_lines, const source_t *b_lines)
 {
-    deep_vec parts[M0 * N0];
+    part_vec parts[M0 * N0];
     UNROLL for (int i = 0; i < M0 * N0; ++i) parts[i] = 0;
     const int lane = LANE, lanes = LANE_COUNT;
     for (int k = job.first_k + lane * K0; k + K0 <= job.end_k; k += lanes * K0) {
@@ -38,7 +60,7 @@ INLINE void dot_tile(sum_vec *sums, problem_t p, job_t job, const source_t *a_li
         UNROLL for (int j = 0; j < N0; ++j) {
             const deep_vec b = load_deep(RHS, p.rhs, b_lines[j], k);
             PREFETCH(AT(b_lines[j], RHS_TYPE, (long)N0 * p.rhs.row + k));
-            UNROLL for (int i = 0; i < M0; ++i) parts[i * N0 + j] += a[i] * b;
+            UNROLL for (int i = 0; i < M0; ++i) parts[i * N0 + j] = add_deep(parts[i * N0 + j], a[i], b);
         }
     }
     sum_t totals[M0 * N0 + K0];
@@ -68,8 +90,10 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
             locate_block(a_lines, LHS, p.lhs, AT(lhs, LHS_TYPE, job.lhs), row, p.m);
             dot_tile(sums, p, job, a_lines, b_lines);
             add_lanes(sums, M0, shared);
-            UNROLL for (int i = 0; i < M0; ++i)
-                if (LANE == 0 && row + i < end_row) finish(p, job, sums[i], row + i, lanes_from(p, column, column));
+            UNROLL for (int i = 0; i < M0; ++i) {
+                const sum_vec sum = next_sum(sums, M0, i);
+                if (LANE == 0 && row + i < end_row) finish(p, job, sum, row + i, lanes_from(p, column, column));
+            }
         }
     }
 }

@@ -55,12 +55,26 @@ INLINE bool is_whole(lanes_t lanes, view_t view)
     return lanes.first == 0 && lanes.end == N0 && view.column == 1;
 }
 
-// A CPU compiles a loop over ragged lanes much faster; a GPU would put its array in memory.
-#if ON_CPU
+// A CPU compiles a loop over ragged lanes much faster; a GPU would put its array in memory. Mesa
+// spills around the unrolled form, so there a loop picks each lane out of its registers.
+#if ON_CPU || ON_MESA
 #define EACH_LANE(lanes) NO_UNROLL for (int i = lanes.first; i < lanes.end; ++i)
 #else
 #define EACH_LANE(lanes) UNROLL for (int i = 0; i < N0; ++i) if (i >= lanes.first && i < lanes.end)
 #endif
+
+INLINE RESULT_T get_lane(const RESULT_T *values, int lane)
+{
+    RESULT_T value = values[ON_MESA ? 0 : lane];
+    if (ON_MESA) UNROLL for (int i = 1; i < N0; ++i) value = i == lane ? values[i] : value;
+    return value;
+}
+
+INLINE void set_lane(RESULT_T *values, int lane, RESULT_T value)
+{
+    if (!ON_MESA) values[lane] = value;
+    else UNROLL for (int i = 0; i < N0; ++i) values[i] = i == lane ? value : values[i];
+}
 
 INLINE result_vec load_terms(source_t data, int type, view_t view, bool planes, int row, lanes_t lanes)
 {
@@ -69,7 +83,7 @@ INLINE result_vec load_terms(source_t data, int type, view_t view, bool planes, 
     if (view.column == 0) return load_term(AT(data, type, start), type, false);
     RESULT_T terms[N0];
     vstore_vec((result_vec)0, 0, terms);
-    EACH_LANE(lanes) terms[i] = load_term(AT(data, type, start + i * view.column), type, false);
+    EACH_LANE(lanes) set_lane(terms, i, load_term(AT(data, type, start + i * view.column), type, false));
     return vload_vec(0, terms);
 }
 
@@ -109,6 +123,15 @@ INLINE lanes_t lanes_from(problem_t p, int start, int column)
     return (lanes_t){start, column - start, min(N0, p.n - start)};
 }
 
+// sums[i], in a loop over all `count` of them. Mesa does not unroll a loop around finish, and an
+// index that it cannot resolve would put the sums in memory: there they queue up in registers.
+INLINE sum_vec next_sum(sum_vec *sums, int count, int i)
+{
+    const sum_vec sum = sums[ON_MESA ? 0 : i];
+    if (ON_MESA) for (int j = 1; j < count; ++j) sums[j - 1] = sums[j];
+    return sum;
+}
+
 INLINE void finish(problem_t p, job_t job, sum_vec sums, int row, lanes_t lanes)
 {
 #if INTEGER
@@ -143,5 +166,5 @@ INLINE void finish(problem_t p, job_t job, sum_vec sums, int row, lanes_t lanes)
     }
     RESULT_T results[N0];
     vstore_vec(x, 0, results);
-    EACH_LANE(lanes) store(results[i], AT(job.out, OUT_TYPE, start + i * p.out.column), false);
+    EACH_LANE(lanes) store(get_lane(results, i), AT(job.out, OUT_TYPE, start + i * p.out.column), false);
 }

@@ -20,6 +20,19 @@ typedef struct {
     sum_vec sums[N_BLOCKS * M0];
 } tile_t;
 
+// codes_at for a quad that is known only at run time. Where it is one word's, only that is read.
+INLINE word_vec pick_codes(const group_t *group, uint quad)
+{
+    if (CODE_BITS != 6) {
+        source_t from = AT(group->first_word, BITS32, quad * CODE_BITS / 8 * PANEL);
+        const word_vec word = load_bits_vec(from, BITS32, ALIGNED);
+        return CODE_BITS == 8 ? word : word >> quad % 2 * 4 & 0x0F0F0F0F;
+    }
+    word_vec codes = codes_at(group, 0);
+    UNROLL for (int other = 1; other < 4; ++other) codes = other == quad ? codes_at(group, other) : codes;
+    return codes;
+}
+
 #define HALVES (CODE_BITS == 6 ? 1 : 2)  // of a block, under one scale
 
 #if INT8_ROWS
@@ -54,7 +67,10 @@ INLINE void add_block(tile_t *t, problem_t p, int block)
 }
 #else
 // With few rows it is less work to scale the sums than the weights.
-#define SCALE_SUMS (M0 <= 2 && HEADERS < 2)
+#define SCALE_SUMS (M0 <= 2 && HEADERS < 2 && !ROLLED)
+
+// Mesa spills a taller tile's whole block. It unrolls whatever it can count, so add it a zero.
+#define ROLLED (ON_MESA && !ON_CPU && M0 > 1)
 
 INLINE void add_block(tile_t *t, problem_t p, int block)
 {
@@ -64,12 +80,14 @@ INLINE void add_block(tile_t *t, problem_t p, int block)
         group_t groups[N_BLOCKS];
         EACH_BLOCK groups[j] = load_half_block(p, t->b, t->columns[j], block, second);
         if (second % HALVES == 0) EACH_BLOCK EACH_ROW parts[j * M0 + i] = 0;
-        UNROLL for (int first = 0; first < GROUP_DEPTH; first += ROW_RUN) {
+        UNROLL for (int first = 0; first < GROUP_DEPTH + (ROLLED ? p.depth_block : 0); first += ROW_RUN) {
             value_t a[M0][ROW_RUN];
             const int step = depth_step(LHS, p.lhs), k = second * GROUP_DEPTH + first;
-            EACH_ROW load_run(a[i], 1, ROW_RUN, LHS, AT(AT(t->a[i], LHS_TYPE, block * 32 * step), LHS_TYPE, k * step));
+            const int start = (block * 32 + ROLLED * k) * step, fixed = !ROLLED * k * step;
+            EACH_ROW load_run(a[i], 1, ROW_RUN, LHS, AT(AT(t->a[i], LHS_TYPE, start), LHS_TYPE, fixed));
             UNROLL for (int depth = 0; depth < ROW_RUN; ++depth) EACH_BLOCK {
-                const value_vec levels = levels_at(groups + j, first + depth);
+                const value_vec levels = ROLLED ? levels_in(pick_codes(groups + j, (uint)first / 4), ROW_RUN == 1 ? first & 3 : depth)
+                                                : levels_at(groups + j, first + depth);
                 const value_vec b = SCALE_SUMS ? levels : weights_of(groups + j, levels);
                 EACH_ROW sums[j * M0 + i] = multiply_add(sums[j * M0 + i], a[i][depth], b);
             }
@@ -87,9 +105,7 @@ INLINE void add_slice(tile_t *t, problem_t p, int k)
     load_slice(a, LHS, t->a, depth_offset(LHS, p.lhs, p, k));
     EACH_BLOCK {
         const group_t group = load_group(p, t->b, t->columns[j], k);
-        word_vec codes = 0;
-        UNROLL for (int quad = 0; quad < 4; ++quad) if (quad == k / 4 % 4) codes = codes_at(&group, quad);
-        const value_vec b = weights_of(&group, levels_in(codes >> k % 4 * 8, 0));
+        const value_vec b = weights_of(&group, levels_in(pick_codes(&group, k / 4 % 4) >> k % 4 * 8, 0));
         EACH_ROW t->sums[j * M0 + i] = multiply_add(t->sums[j * M0 + i], a[i], b);
     }
 }
@@ -122,8 +138,9 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
             if (LANES > ACROSS) add_lanes(sums, N_BLOCKS * M0, shared);
             EACH_OUTPUT for (int sum = 0; sum < N_BLOCKS * M0; ++sum) {
                 const int own = column + sum / M0 * across * N0;
+                const sum_vec total = next_sum(sums, N_BLOCKS * M0, sum);
                 if (turn == 0 && own < end_column && row + sum % M0 < end_row)
-                    finish(p, job, sums[sum], row + sum % M0, lanes_from(p, own, own));
+                    finish(p, job, total, row + sum % M0, lanes_from(p, own, own));
             }
         }
 }

@@ -38,6 +38,10 @@ INLINE int dot_words(uint a, uint b, int sum)
 #define PACKED_DOT_01 dot_4x8packed_us_int
 #define PACKED_DOT_10 dot_4x8packed_su_int
 #define PACKED_DOT_11 dot_4x8packed_ss_int
+    // Most Adrenos have no instruction for two signed sides. Flipping the top bit adds 128 to b.
+#if ON_ADRENO && LHS_SIGNED && RHS_SIGNED
+    return sum + PACKED_DOT_10(a, b ^ 0x80808080u) - PACKED_DOT_10(a, 0x80808080u);
+#endif
     return sum + (int)JOIN(PACKED_DOT_, JOIN(LHS_SIGNED, RHS_SIGNED))(a, b);
 #elif DOT == DOT_ARM && LHS_SIGNED == RHS_SIGNED
     return sum + (LHS_SIGNED ? arm_dot(as_char4(a), as_char4(b)) : (int)arm_dot(as_uchar4(a), as_uchar4(b)));

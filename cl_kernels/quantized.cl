@@ -21,6 +21,7 @@ DEFINE_LOAD(load_bits, uint, N0)
 typedef struct {
     word_vec words[GROUP_WORDS];
     float_vec scale, least;
+    source_t first_word;
 } group_t;
 
 INLINE group_t load_half_block(problem_t p, source_t rhs, uint column, uint block, int second)
@@ -31,6 +32,7 @@ INLINE group_t load_half_block(problem_t p, source_t rhs, uint column, uint bloc
     source_t header = AT(AT(panel, BITS32, block / 8 * (8 * BLOCK_WORDS + header_words)), F16, x);
     source_t scales = AT(AT(words, BITS32, 2 * GROUP_WORDS * PANEL), F16, x);
     group_t group;
+    group.first_word = AT(AT(words, BITS32, x), BITS32, second * GROUP_WORDS * PANEL);
     UNROLL for (int i = 0; i < GROUP_WORDS; ++i) {
         source_t from = AT(AT(words, BITS32, x), BITS32, (second * GROUP_WORDS + i) * PANEL);
         group.words[i] = load_bits_vec(from, BITS32, ALIGNED);

@@ -7,7 +7,7 @@
 //
 // The loop moves pointers and computes no index: on Mesa's Mali and Adreno compilers, turning one
 // index into a 64-bit address takes as many instructions as the multiply-adds that the load feeds.
-// Options: SLICES, off for one matrix in one split, which spares each item two divisions; TEST_LAST.
+// Options: SLICES, off for one matrix in one split, which spares each item two divisions; ON_ADRENO.
 
 // Mesa has no loads at an offset, and builds each 64-bit constant anew in three instructions. One
 // step that it can neither see nor merge is built once, and then a load costs Mali one addition.
@@ -33,6 +33,7 @@ INLINE int piece_of(format_t f)
 INLINE ptrdiff_t load_step(format_t f, view_t view, problem_t p)
 {
     if (!f.k_step) return bytes_of(f, view.column);
+    if (f.patches) return bytes_of(f, K0);  // Their loop has no registers to spare.
     return bytes_of(f, UNSEEN(p, !f.group ? K0 : f.x_step == 1 ? f.k_step * piece_of(f) / f.block : f.x_step));
 }
 
@@ -87,22 +88,19 @@ INLINE void locate_rhs(rhs_lines_t lines, problem_t p, job_t job, RHS_ARGUMENT r
 }
 
 // Reads the pixel that is `offset` elements into the block, to every `step`th of `to`.
-INLINE void load_pixel(value_t *to, int step, RHS_ARGUMENT rhs, const rhs_lines_t lines, uint offset)
+INLINE void load_pixel(value_t *to, int step, RHS_ARGUMENT rhs, const int2 *lines, uint offset)
 {
     const int2 at = lines[0] + (int2)(offset / PIXEL, 0);
     value_t pixel[PIXEL];
 #if PIXEL == 4
     vstore4(READ_IMAGE(rhs, at), 0, pixel);
-#elif NEEDS_FP16
-    vstore8(JOIN(convert_, JOIN(VALUE_T, 8))(as_half8(read_imageui(rhs, at))), 0, pixel);
 #else
-    const uint4 bits = read_imageui(rhs, at);
-    vstore8(vload_half8(0, (const half *)&bits), 0, pixel);
+    vstore8(widen_halves(read_imageui(rhs, at)), 0, pixel);
 #endif
     UNROLL for (int i = 0; i < PIXEL; ++i) to[i * step] = pixel[i];
 }
 
-INLINE void take_rhs_block(value_t *to, RHS_ARGUMENT rhs, rhs_lines_t lines, ptrdiff_t step)
+INLINE void take_rhs_block(value_t *to, RHS_ARGUMENT rhs, int2 *lines, ptrdiff_t step)
 {
     UNROLL for (int first = 0; first < K0 * N0; first += PIXEL) {
         const int x = RHS_X_STEP == 1 ? first % N0 : first / K0, k = RHS_X_STEP == 1 ? first / N0 : first % K0;
@@ -112,7 +110,7 @@ INLINE void take_rhs_block(value_t *to, RHS_ARGUMENT rhs, rhs_lines_t lines, ptr
 }
 
 // With an image, the tail lies in one block, and `j` counts from its start.
-INLINE void take_rhs_slice(value_t *to, RHS_ARGUMENT rhs, rhs_lines_t lines, ptrdiff_t step, int j)
+INLINE void take_rhs_slice(value_t *to, RHS_ARGUMENT rhs, int2 *lines, ptrdiff_t step, int j)
 {
     UNROLL for (int x = 0; x < N0; x += RHS_X_STEP == 1 ? PIXEL : 1) {
         value_t pixel[PIXEL];
@@ -174,7 +172,7 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
     int tap = LHS_PATCHES ? job.first_k / p.run % p.taps : 0;
     while (true) {
         // Each form saves its Mesa compiler the few registers that decide occupancy or a spill.
-#if TEST_LAST
+#if ON_ADRENO
         if (left >= K0) do add_block(sums, rhs, a_lines, b_lines, a_step, b_step); while ((left -= K0) >= K0);
 #else
         for (; left >= K0; left -= K0) add_block(sums, rhs, a_lines, b_lines, a_step, b_step);
@@ -195,10 +193,9 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
         later -= left = min(p.run, later);
     }
 
-    // Mesa ignores the pragma, but it unrolls a loop of any size whose size_t indexes an array.
-    UNROLL for (size_t i = 0; i < N_BLOCKS * M0; ++i) {
-        const int own = column + (int)i / M0 * N0, y = top + (int)i % M0;
-        const lanes_t lanes = lanes_from(p, block_start(RHS, own, p.n), own);
-        if (own < p.n && y >= row && y < p.m) finish(p, job, sums[i], y, lanes);
+    UNROLL for (int i = 0; i < N_BLOCKS * M0; ++i) {
+        const int own = column + i / M0 * N0, y = top + i % M0;
+        const sum_vec sum = next_sum(sums, N_BLOCKS * M0, i);
+        if (own < p.n && y >= row && y < p.m) finish(p, job, sum, y, lanes_from(p, block_start(RHS, own, p.n), own));
     }
 }

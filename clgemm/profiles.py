@@ -40,6 +40,10 @@ class Profile:
     def is_cpu(self) -> bool:
         return self.family == "cpu"
 
+    @property
+    def is_adreno(self) -> bool:
+        return self.family.startswith("adreno")
+
 
 # What `validate` assumes when it is given no device: only the kernels' own limits apply.
 ANY_DEVICE = Profile(

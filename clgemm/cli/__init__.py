@@ -3,6 +3,7 @@
 import click
 
 from clgemm.cli.bench import bench
+from clgemm.cli.check import check
 from clgemm.cli.common import Group
 from clgemm.cli.db import db
 from clgemm.cli.devices import devices
@@ -12,7 +13,7 @@ from clgemm.cli.tune import tune
 
 @click.group(
     cls=Group,
-    commands=[bench, db, devices, explain, tune],
+    commands=[bench, check, db, devices, explain, tune],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="clgemm")

@@ -52,10 +52,6 @@ def _design(profile: Profile) -> _Design:
     return _DESIGNS.get(profile.family, _UNKNOWN)
 
 
-def _is_adreno(profile: Profile) -> bool:
-    return profile.family.startswith("adreno")
-
-
 def _per_load(dtype: str) -> int:
     return _LOAD_BYTES // BY_NAME[dtype].itemsize
 
@@ -69,7 +65,7 @@ def _layout(profile: Profile, n: int, k: int, dtype: str, batch: int) -> RhsInfo
     n0 = k0 = _per_load(dtype)
     if "int" in dtype:
         return RhsInfo(4, k0, _cover(ceil_div(n, 4), 8), transpose=True, interleave=True)
-    if _is_adreno(profile):
+    if profile.is_adreno:
         n0, k0 = 8, 4
     # Neighbouring work-items read neighbouring bytes, and each k is one run, as patches need.
     panels = RhsInfo(n0, k0, _cover(ceil_div(n, n0), 8), transpose=False, interleave=True)
@@ -90,6 +86,11 @@ def _sums_halves(profile: Profile, problem: Problem) -> bool:
     return problem.half_math and profile.fp16
 
 
+def _has_dot(profile: Profile) -> bool:
+    """On Bifrost, Mesa lists the extension and spells each product out."""
+    return profile.dot != "none" and (profile.family, profile.dot) != ("bifrost", "khr")
+
+
 def _is_ragged(order: str, rows: int, columns: int, dtype: str) -> bool:
     """Whether a plain matrix cannot be read in aligned vectors."""
     return {"row": columns, "column": rows}.get(order, 1) % _per_load(dtype) > 0
@@ -105,28 +106,29 @@ def _packs_b(profile: Profile, problem: Problem) -> bool:
     m, n, k, batch = problem[:4]
     awkward = problem.b_order != "row" or _is_ragged("row", k, n, problem.b_dtype)
     # Adreno's first cache holds only what is read through images.
-    enough = _DOT_ROWS if awkward else 64 if _is_adreno(profile) else _PACKING_SIDE
+    enough = _DOT_ROWS if awkward else 64 if profile.is_adreno else _PACKING_SIDE
     pays = m > enough and min(n, k) >= 16 and m * n * k * batch >= 4 * _LAUNCH_WORK
     return pays and _has_room(profile, n, problem)
 
 
 def _packs_a(profile: Profile, problem: Problem) -> bool:
     m, n, k, batch = problem[:4]
-    if problem.patches or "int" in problem.dtype or m < 16:
+    if problem.patches or m < 16:
         return False
     awkward = _is_ragged(problem.a_order, m, k, problem.dtype)
-    # Only on these does a packed A free the registers for a larger tile.
-    grows = profile.family in ("bifrost", "valhall")
-    pays = n >= 64 if awkward else grows and n >= _PACKING_SIDE
+    # Mali is short of registers, and a packed A needs a quarter as many.
+    pays = n >= 64 if awkward else profile.family in ("bifrost", "valhall") and n >= _PACKING_SIDE
     return pays and m * n * k * batch >= 16 * _LAUNCH_WORK and _has_room(profile, m, problem)
 
 
 def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> GemmConfig:
-    """Both sides packed: 32 registers of sums, and one load of A for each k."""
-    config = replace(config, kernel="reshaped", lhs_transpose=True)
+    """Both sides packed. On Valhall, that leaves 32 registers for the sums."""
+    config = replace(config, kernel="reshaped", lhs_transpose="int" not in problem.dtype)
     panels = replace(config, m0=4, v0=config.h0, lhs_interleave=True)
-    if profile.family not in ("bifrost", "valhall"):
-        return replace(panels, m0=min(4, max(2, config.m0)))
+    if "int" in problem.dtype:
+        return replace(panels, m0=4 if _has_dot(profile) else 2)
+    if profile.family != "valhall" or problem.batch > 1:
+        return replace(panels, m0=min(4, _design(profile).rows))
     if config.n0 == 4 and config.export_to_image:
         return replace(config, m0=8)  # The texture unit is slower than the load unit.
     if config.n0 == 4:
@@ -137,12 +139,14 @@ def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> Gemm
 def _tile_rows(profile: Profile, problem: Problem, config: GemmConfig) -> int:
     """The rows that fit in registers beside K0 values of each row of a plain A."""
     halves, rows = _sums_halves(profile, problem), _design(profile).rows
-    if _is_adreno(profile):
-        rows = 6 if halves and problem.m > 16 else 4
+    if profile.is_adreno:
+        rows = 5 if halves and problem.m > 16 else 4
     elif config.n0 > 4 and not halves:
         rows //= 2
-    if "int" in problem.dtype and profile.dot == "none":
-        rows //= 2
+    if "int" in problem.dtype:
+        rows = min(rows, 3 if _has_dot(profile) else 2)
+    elif profile.family == "bifrost" and problem.m > 8:
+        rows = min(rows, 3)
     return _cover(problem.m, rows)
 
 
@@ -151,10 +155,12 @@ def _plain_blocks(profile: Profile, problem: Problem) -> dict[str, Any]:
     n0 = k0 = _per_load(problem.b_dtype)
     if problem.b_order != "row":
         n0 = 2  # Each column has a pointer and K0 values of its own.
-    elif m > 2 and _is_adreno(profile):
+    elif m > 2 and profile.is_adreno:
         n0 = 8
-    if m > 2 and (_is_adreno(profile) or not _sums_halves(profile, problem)):
-        n0, k0 = n0 if _is_adreno(profile) else min(n0, 4), 4
+    if m > 2 and (profile.is_adreno or not _sums_halves(profile, problem)):
+        n0, k0 = n0 if profile.is_adreno else min(n0, 4), 4
+    if m > 2 and _is_ragged(problem.a_order, m, k, problem.dtype):
+        n0, k0 = min(n0, 4), 2  # Each element may need an address of its own.
     # A vector wider than the matrix would be read one element at a time.
     return {"n0": max(2, _cover(n // 2 + 1, n0)), "k0": max(2, _cover(k // 2 + 1, k0))}
 
@@ -176,10 +182,7 @@ def _by_dots(profile: Profile, problem: Problem) -> GemmConfig | None:
     k0, lanes = _per_load(problem.b_dtype), min(_design(profile).lanes, profile.max_group)
     if problem.b_order != "column" or k < 2 * lanes * k0:
         return None
-    sums = _design(profile).rows * (16 if _sums_halves(profile, problem) else 8)
-    k0 = k0 if m <= 2 else 4
-    m0 = _cover(m, max(1, sums // (2 * k0)))
-    n0 = 4 if m0 * k0 == 4 else 2
+    m0, n0, k0 = _cover(m, _design(profile).rows), 2, k0 if m <= 2 else 4
     splits = _splits(profile, problem, ceil_div(n, n0) * batch * lanes, 16 * lanes * k0)
     return GemmConfig(
         "native", m0, n0, k0, body="dot", work_group=(lanes, 1), split_k=splits, item_rows=m
@@ -227,7 +230,10 @@ def alternatives(profile: Profile, problem: Problem) -> list[GemmConfig]:
     if config.body != "tile":
         return []
     # Few enough registers for every thread that Mali can hold.
-    small = replace(config, kernel="reshaped_rhs", m0=min(config.m0, 2), n_blocks=1)
+    small = GemmConfig(
+        "native", 2, 4 if profile.family == "valhall" else 2, 2, work_group=config.work_group
+    )
+    small = replace(config, kernel="reshaped_rhs", m0=1, n_blocks=1) if problem.packed else small
     other_path = replace(config, export_to_image=not config.export_to_image)
     return [c for c in (small, other_path) if not next(config_faults(profile, problem, c), None)]
 

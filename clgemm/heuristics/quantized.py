@@ -55,7 +55,7 @@ def _on_desktop(profile: Profile, problem: Problem, base: GemmConfig) -> GemmCon
 
 def _on_gpu(profile: Profile, problem: Problem, base: GemmConfig) -> GemmConfig:
     m, n, k, batch = problem[:4]
-    m0 = _tile_rows(m, 4)
+    m0 = _tile_rows(m, 4 if profile.is_adreno else 2)  # On Mali, a third row spills.
     items = ceil_div(n, base.n0) * ceil_div(m, m0) * batch
     wanted = min(ceil_div(profile.compute_units * 1024, items), ceil_div(k, 4 * BLOCK))
     # Turns inside a group need no second launch. Sixteen items side by side read 256 bytes.

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+ADRENO_THREADS = 16 * 64  # The smallest kernels pass it, in waves of double width.
+
 
 class Instruction(NamedTuple):
     text: str
@@ -17,7 +19,7 @@ class Instruction(NamedTuple):
 class Report(NamedTuple):
     registers: int  # of 32 bits
     spills: int  # instructions that move private memory, whether spilled or never in registers
-    occupancy: tuple[int, int]  # threads or waves, and the most there can be
+    occupancy: tuple[int, int]  # threads, and the most there can be
     loop: list[Instruction]
 
     @property
@@ -133,10 +135,11 @@ def _ir3(listing: str) -> Iterator[Instruction]:
 def _adreno(listing: str) -> Report:
     listing = listing.rpartition("Native code for")[2]
     full, half = _number(r"(\d+) full", listing), _number(r"(\d+) half", listing)
+    wave = 128 if _number(r"(\d) double_threadsize", listing) else 64
     return Report(
         max(4 * full, 2 * half),
         len(re.findall(r"\b(?:stp|ldp)\.", listing)),
-        (_number(r"(\d+) max_waves", listing), 16),
+        (_number(r"(\d+) max_waves", listing) * wave, ADRENO_THREADS),
         _hot_loop(list(_ir3(listing))),
     )
 

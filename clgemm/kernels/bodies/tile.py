@@ -38,5 +38,4 @@ class TileBody(Body):
         slices = profile.is_cpu or product.outer * product.inner * config.split_k > 1
         rhs = product.rhs
         pixel = pixel_size(rhs.dtype, rhs.blocked) if config.export_to_image and rhs.blocked else 0
-        test_last = profile.family.startswith("adreno")
-        return ("SLICES", slices), ("PIXEL", pixel), ("TEST_LAST", test_last)
+        return ("SLICES", slices), ("PIXEL", pixel), ("ON_ADRENO", profile.is_adreno)

@@ -1,0 +1,40 @@
+"""Code that only recent Mesa compiles is ordinary OpenCL C, so any driver can check it."""
+
+import numpy as np
+import pytest
+
+import clgemm
+from clgemm import GemmConfig
+from tests.paths import gpu_fields
+from tests.support import Guarded, assert_product, random
+
+
+@pytest.fixture(autouse=True)
+def _as_mesa(engine, profile, pretend, monkeypatch):
+    pretend(**gpu_fields(profile, "valhall"))
+    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-DON_MESA=1")
+    monkeypatch.setattr(engine, "programs", {})
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        GemmConfig("native", 3, 4, 4, n_blocks=2),
+        GemmConfig("reshaped", 8, 4, 4, lhs_transpose=True, rhs_transpose=False),
+        GemmConfig("native", 2, 4, 4, body="dot", work_group=(4, 1)),
+    ],
+    ids=["plain", "packed", "dot"],
+)
+def test_ragged_tiles_with_a_whole_epilogue(queue, rng, config):
+    a, b, c, bias = (random(rng, shape) for shape in [(2, 11, 39), (39, 14), (2, 11, 14), (14,)])
+    out = Guarded.empty(queue, c.shape, np.float32)
+    options = {"beta": 2.0, "bias": bias, "activation": "relu"}
+    clgemm.gemm(Guarded(queue, a, pad=1).array, b, c, out=out.array, config=config, **options)
+    assert_product(out.get(), a, b, c, **options)
+
+
+@pytest.mark.parametrize(("format", "order"), [("q8_0", "C"), ("q4_0", "F")])
+def test_quantized_weights_read_a_word_at_a_time(queue, rng, format, order):
+    a = np.asarray(random(rng, (5, 110)), order=order)
+    weights = clgemm.pack(random(rng, (110, 22)), format=format, queue=queue)
+    assert_product(clgemm.gemm(a, weights), a, weights.to_numpy())
