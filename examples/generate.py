@@ -30,7 +30,7 @@ class Llama:
             raise click.UsageError(f"prompt and answer have {capacity} tokens; use at most {limit}")
         self.layers, self.end = layers, config["eos_token_id"]
         self.heads, self.kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
-        self.size = config["hidden_size"] // self.heads
+        self.size, self.inner = config["hidden_size"] // self.heads, config["intermediate_size"]
         self.words = weights["model.embed_tokens.weight"]
 
         def linear(*names):
@@ -79,26 +79,30 @@ class Llama:
         count, end = len(tokens), start + len(tokens)
         x = layers.upload(self.words[tokens])
         mask = layers.upload(np.triu(np.full((count, end), -np.inf), start + 1))
-        context = layers.empty(x.shape)
+        # Making a pyopencl array takes as long as a launch, so the blocks share these.
+        normal, context = layers.empty(x.shape), layers.empty(x.shape)
+        both, gated = (layers.empty((count, parts * self.inner)) for parts in (2, 1))
         joined = context.reshape(count, kv_heads, -1, size).transpose((1, 2, 0, 3))
         for first_norm, project, (cache, q, k, v), join, second_norm, up, down in self.blocks:
-            gemm(layers.normalize(x, *first_norm), project, out=cache[start:end])
+            gemm(layers.normalize(x, *first_norm, normal), project, out=cache[start:end])
             layers.rotate(cache, self.turns, heads + kv_heads, start, count)
             scores = layers.softmax_of_product(
                 q[:, :, start:end], k[..., :end], mask, alpha=size**-0.5
             )
             gemm(scores, v[:, :, :end], out=joined)
             gemm(context, join, x, out=x)
-            gemm(layers.gate(gemm(layers.normalize(x, *second_norm), up)), down, x, out=x)
+            gemm(layers.normalize(x, *second_norm, normal), up, out=both)
+            gemm(layers.gate(both, gated), down, x, out=x)
         return gemm(layers.normalize(x, *self.last_norm)[-1], self.head).get()
 
     def generate(self, prompt, limit):
         """Yields the likeliest next token, up to `limit` times."""
         for start in range(0, len(prompt), CHUNK):
             logits = self(prompt[start : start + CHUNK], start)
-        for position in range(len(prompt), len(prompt) + limit):
+        last = len(prompt) + limit - 1
+        for position in range(len(prompt), last + 1):
             yield (token := int(logits.argmax()))
-            if token == self.end:
+            if token == self.end or position == last:
                 return
             logits = self([token], position)
 
@@ -112,7 +116,9 @@ def main(prompt, format, tokens, model):
     tokenizer = Tokenizer.from_file(hub.fetch(model, "tokenizer.json"))
     prompt = tokenizer.encode(CHAT.format(prompt)).ids
     network = Llama(DeviceLayers(), len(prompt) + tokens, format, model)
-    list(network.generate(prompt, 1))  # Builds the kernels, which the timings should leave out.
+    list(
+        network.generate(prompt, min(2, tokens))
+    )  # Builds the kernels, which the timings should leave out.
     stream, times = DecodeStream(skip_special_tokens=True), [time.perf_counter()]
     for token in network.generate(prompt, tokens):
         times.append(time.perf_counter())

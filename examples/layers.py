@@ -56,9 +56,10 @@ class DeviceLayers:
         group = (grid[0], 1, 1)[: len(grid)] if self.on_cpu else None
         self.kernels[name](self.queue, grid, group, *arguments)
 
-    def normalize(self, x, gain, shift, epsilon):
+    def normalize(self, x, gain, shift, epsilon, out=None):
         """Layer normalisation of the last axis; RMS normalisation if `shift` is None."""
-        out, shift = self.empty(x.shape), None if shift is None else shift.data
+        out = self.empty(x.shape) if out is None else out
+        shift = None if shift is None else shift.data
         self._by_rows("normalize_rows", x, out.data, x.data, gain.data, shift, x.shape[-1], epsilon)
         return out
 
@@ -84,9 +85,8 @@ class DeviceLayers:
         grid = turns.shape[1] // 16, heads, rows
         self._on_grid("rotate_heads", grid, x.data, turns.data, x.shape[1], first_row)
 
-    def gate(self, x):
+    def gate(self, x, out):
         """silu(left half of each row) * its right half."""
-        out = self.empty((x.shape[0], x.shape[1] // 2))
         self._on_grid("gate", (out.shape[1] // 8, out.shape[0]), out.data, x.data)
         return out
 

@@ -50,7 +50,7 @@ def test_rotate_turns_only_the_given_rows_and_heads(layers, rng):
 
 def test_gate(layers, rng):
     gates, values = random(rng, (2, 3, 24))
-    result = layers.gate(layers.upload(np.hstack([gates, values])))
+    result = layers.gate(layers.upload(np.hstack([gates, values])), layers.empty((3, 24)))
     np.testing.assert_allclose(
         result.get(), gates * (1 + np.tanh(gates / 2)) / 2 * values, atol=1e-6
     )
