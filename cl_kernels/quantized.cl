@@ -31,6 +31,11 @@ INLINE group_t load_half_block(problem_t p, source_t rhs, uint column, uint bloc
     source_t words = AT(panel, BITS32, block * BLOCK_WORDS + (block / 8 + 1) * header_words);
     source_t header = AT(AT(panel, BITS32, block / 8 * (8 * BLOCK_WORDS + header_words)), F16, x);
     source_t scales = AT(AT(words, BITS32, 2 * GROUP_WORDS * PANEL), F16, x);
+#if DOT == DOT_PTX
+    // NVIDIA's compiler issues these loads one by one. Neighbours each ask for one row of the block.
+    source_t wanted = AT(words, BITS32, x + x / N0 % (2 * GROUP_WORDS) * PANEL);
+    if (!second) __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(wanted));
+#endif
     group_t group;
     group.first_word = AT(AT(words, BITS32, x), BITS32, second * GROUP_WORDS * PANEL);
     UNROLL for (int i = 0; i < GROUP_WORDS; ++i) {

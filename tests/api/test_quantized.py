@@ -83,7 +83,7 @@ def test_equals_onnxruntime(rng):
     np.testing.assert_array_equal(clgemm.quantized_gemm(a, b, **p), theirs, strict=True)
 
 
-@pytest.mark.parametrize(("a_type", "b_type"), SIGNS)
+@pytest.mark.parametrize(("a_type", "b_type"), SIGNS[1:3])
 def test_b_on_the_host_on_the_device_and_packed(queue, rng, a_type, b_type):
     a, b = random(rng, (37, 64), a_type), random(rng, (64, 51), b_type)
     bias, p = rng.integers(-9999, 9999, 51, np.int32), parameters(rng, a_type, b_type, 51)

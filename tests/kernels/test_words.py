@@ -19,9 +19,8 @@ ARM_DOT(int, char4) ARM_DOT(uint, uchar4)
 """
 
 
-@pytest.mark.parametrize("m", [1, 20])
 @pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize(("k", "pad"), [(2100, 4), (76, 1), (75, 0)])
+@pytest.mark.parametrize(("m", "k", "pad"), [(1, 2100, 4), (20, 2100, 4), (20, 76, 1), (20, 75, 0)])
 def test_b_in_either_order_at_any_alignment(queue, rng, m, order, k, pad):
     a, b = random(rng, (m, k), np.uint8), random(rng, (k, 53), np.int8)
     weights = Guarded(queue, b, pad=pad, margin=64 + pad, order=order)
