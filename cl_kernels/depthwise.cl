@@ -90,8 +90,12 @@ __kernel void depthwise(images_t g, source_t restrict lhs, source_t restrict rhs
         if (ON_CPU && is_whole(lanes, p.out) && row + M0 <= end_row) {
             UNROLL for (int i = 0; i < M0; ++i) finish(p, job, sums[i], row + i, (lanes_t){start, 0, N0});
         } else {
-            UNROLL for (int i = 0; i < M0; ++i) if (row + i < end_row) finish(p, job, sums[i], row + i, lanes);
+            UNROLL for (int i = 0; i < M0; ++i) {
+                const float_vec sum = next_sum(sums, M0, i);
+                if (row + i < end_row) finish(p, job, sum, row + i, lanes);
+            }
         }
+        if (!ON_CPU) return;
     }
     END_WRITES;
 }
