@@ -16,7 +16,8 @@ from clgemm.profiles import Profile
 # Told of each problem as it is planned. Plans are cached: see runtime.engine.forget_plans.
 observers: list[Callable[[Problem], None]] = []
 
-# An entry is lent to shapes whose size ratios multiply to at most NEAR, if it gained NEAR_GAIN.
+# An entry is lent to shapes whose size ratios multiply to at most NEAR. It must have gained
+# NEAR_GAIN, and more the further it goes: gains of 15% did not survive a ratio of 1.25.
 NEAR, NEAR_GAIN = 1.5, 1.1
 
 Files = Sequence[str] | None  # tuning files, the first preferred; None for the device's own
@@ -34,8 +35,8 @@ def choose(profile: Profile, problem: Problem, files: Files = None) -> Choice:
         if distance == 1 and _can_run(profile, problem, entry.config):
             return Choice(entry.config, "tuned", entry)
     default = heuristics.choose(profile, problem)
-    for _, entry in near:
-        if _is_likely_to_win(profile, problem, entry, default):
+    for distance, entry in near:
+        if _is_likely_to_win(profile, problem, entry, default, NEAR_GAIN * distance**0.25):
             config = _resized(entry, problem)
             if _can_run(profile, problem, config):
                 return Choice(config, "nearest", entry)
@@ -108,17 +109,17 @@ def _can_run(profile: Profile, problem: Problem, config: GemmConfig) -> bool:
 
 
 def _is_likely_to_win(
-    profile: Profile, problem: Problem, entry: Entry, default: GemmConfig
+    profile: Profile, problem: Problem, entry: Entry, default: GemmConfig, gain: float
 ) -> bool:
-    """It gained clearly, over the same kind of default, and its tiles suit this shape as well."""
+    """It reached `gain`, over the same kind of default, and its tiles suit this shape as well."""
     config, there = entry.config, entry.shape.problem(problem.packed)
-    if entry.speedup < NEAR_GAIN or config.body not in BODIES:
+    if entry.speedup < gain or config.body not in BODIES:
         return False
     rival = heuristics.choose(profile, there)
     if (rival.body, rival.kernel, rival.m0) != (default.body, default.kernel, default.m0):
         return False
     waste = _waste(problem, config) / _waste(there, config)
-    return entry.speedup / waste >= NEAR_GAIN
+    return entry.speedup / waste >= gain
 
 
 def _waste(problem: Problem, config: GemmConfig) -> float:

@@ -48,10 +48,13 @@ def test_exact_then_nearest_then_heuristic(problem, source):
     assert choose(MALI, problem)[:2] == (expected, source)
 
 
-def test_a_small_gain_is_not_lent_to_neighbours():
+def test_the_further_an_entry_is_lent_the_more_it_must_have_gained():
     save(Shape(200, 512, 512), TUNED, speedup=1.04)
     assert choose(MALI, Problem(200, 512, 512)).source == "tuned"
-    assert choose(MALI, Problem(202, 512, 512)).source == "heuristic"
+    assert choose(MALI, Problem(204, 512, 512)).source == "heuristic"
+    save(Shape(200, 512, 512), TUNED, speedup=1.15)
+    assert choose(MALI, Problem(204, 512, 512)).source == "nearest"
+    assert choose(MALI, Problem(280, 512, 512)).source == "heuristic"
 
 
 def test_a_tile_that_a_neighbour_would_half_waste_is_not_lent():

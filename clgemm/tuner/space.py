@@ -52,8 +52,9 @@ def _distance(old: Any, new: Any) -> float:
 
 def _direction(old: Any, new: Any) -> Any:
     if isinstance(old, tuple):
-        return tuple(map(_direction, old, new))
-    return (new > old) - (new < old) if type(old) is int else new
+        return tuple((b > a) - (b < a) for a, b in zip(old, new, strict=True))
+    # A leap that overshoots says nothing against a step the same way.
+    return ((new > old) - (new < old), _distance(old, new) > 0.6) if type(old) is int else new
 
 
 class Space:
