@@ -127,6 +127,25 @@ def _suits_in_place(profile: Profile, problem: Problem) -> bool:
     return small and n > 3 * width and n % width == 0 and n % 512 > 0
 
 
+def _narrow(profile: Profile, problem: Problem) -> Fields:
+    """A narrow B is as good as a panel already: each item takes all of it, and a few rows."""
+    (m, n, k), width = problem[:3], profile.vector_width
+    m0, blocks, vectors = _TILE_ROWS, _tile_blocks(profile), ceil_div(n, width)
+    if blocks == 4 and (vectors < 4 or vectors % 4 == 3):  # Three vectors would cost four.
+        m0, blocks = 8, 3
+    rows = max(2 * m0, min(96, m // (4 * profile.compute_units)))
+    items = spread_items(profile, problem, (m0, blocks * width), (rows, n + blocks * width))
+    depth = ceil_div(k, ceil_div(k, 512))
+    return {"m0": m0, "n_blocks": blocks, "n0": width, "k0": 4, "depth_block": depth, **items}
+
+
+def _is_narrow(profile: Profile, problem: Problem) -> bool:
+    """Many rows repay a copy of all but the narrowest B, since it aligns the vectors."""
+    m, n = problem[:2]
+    fits = profile.vector_width <= n <= (208 if m <= 256 else 112)
+    return fits and m > _FEW_ROWS and problem.b_dtype == "float32"
+
+
 def _blocked(profile: Profile, problem: Problem) -> Fields:
     width, blocks, (m, n) = profile.vector_width, _tile_blocks(profile), problem[:2]
     fields: Fields = {"m0": _TILE_ROWS, "n_blocks": blocks, "n0": width, "k0": width}
@@ -177,6 +196,8 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
     # Each dot product ends in a sum across lanes, which more rows need a deeper K to hide.
     if plain and along_k and m <= 2 * _FEW_ROWS and k >= max(profile.vector_width, 8 * m):
         fields |= _dot(profile, problem)
+    elif plain and problem.b_order == "row" and _is_narrow(profile, problem):
+        fields |= _narrow(profile, problem)
     elif plain and problem.b_order == "row" and _suits_in_place(profile, problem):
         fields |= _in_place(profile, problem)
     elif plain and m <= _FEW_ROWS and problem.b_order == "row" and n >= profile.vector_width:
