@@ -37,9 +37,10 @@ from clgemm.tuner.worker import CandidateError, Worker
 
 # One row, a few rows, a batch, a shallow K, a deep K and a squarish product.
 SHAPES = ["1x896x896", "8x1024x512", "128x128x32x12", "3136x96x16", "49x256x2304", "128x384x384"]
-UNSEEN = read_shapes(
-    ["3x1280x640", "14x704x1792", "100x100x80x6", "2304x72x48", "36x320x1440", "250x512x448"]
-)
+UNSEEN = [
+    *("1x1152x3072", "6x2560x960", "16x1024x1024", "64x64x128x16", "256x80x256x8"),
+    *("6272x56x72", "400x240x720", "50x768x2048", "577x1024x384", "96x2304x768"),
+]
 SWEPT = 300
 MALI_BLOCKS = GemmConfig("reshaped_rhs", m0=4, n0=4, k0=4, h0=2, rhs_interleave=True)
 FIRST_CALL = """
