@@ -108,7 +108,7 @@ PATHS = [
     Path("mobile", {}, None, "valhall"),
     *map(_body_path, BODIES),
     Path("reshaped", {"body": "tile", "kernel": "reshaped", "split_k": 3, "swap_operands": True}),
-    Path("image", {"body": "tile", "kernel": "reshaped_rhs", "export_to_image": True}),
+    Path("image", {"body": "tile", "kernel": "reshaped_rhs", "export_to_image": True, "h0": 1}),
 ]
 
 

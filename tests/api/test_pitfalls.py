@@ -114,8 +114,8 @@ def test_nan_and_infinity_reach_exactly_their_rows(multiply, rng, activation):
 @pytest.mark.parametrize(("batch", "m", "n", "k"), [(261, 1, 1, 40), (70_000, 2, 2, 2)])
 def test_many_tiny_matrices(multiply, rng, batch, m, n, k):
     a, b, c = operands(multiply, rng, (batch, m, k), (batch, k, n), (batch, m, n))
-    if multiply.path.pack and batch > 1000:
-        b = b[0]  # Quantizing so many matrices takes longer than all the other tests.
+    if batch > 1000 and (multiply.path.pack or multiply.path.name == "image"):
+        b = b[0]  # So many matrices are slow to quantize, and too many for one image.
         a = Guarded(multiply.queue, a, pad=1).array
     assert_product(multiply(a, b, c), a, multiply.used(b), c)
 
