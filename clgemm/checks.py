@@ -58,7 +58,8 @@ def scalar(name: str, value: Any) -> float:
     if type(value) is not float:
         on_host = getattr(value, "shape", None) == () and hasattr(value, "item")
         value = value.item() if on_host and not hasattr(value, "queue") else value
-    if not ((type(value) is float or isinstance(value, Real)) and abs(value) <= _FLOAT32_MAX):
+    is_real = type(value) is float or isinstance(value, Real)
+    if not (is_real and abs(value) <= _FLOAT32_MAX):
         raise ValidationError(f"{name}={value!r} is not supported; use a finite float32 number")
     return float(value)
 

@@ -84,7 +84,7 @@ class KernelObject:
     @property
     def device(self) -> cl.Device | None:
         """None until it is configured."""
-        return self._engine and self._engine.device
+        return self._engine.device if self._engine else None
 
     @property
     def config_id(self) -> str:

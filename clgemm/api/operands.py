@@ -15,6 +15,8 @@ from clgemm.runtime.devices import default_queue
 from clgemm.runtime.scratch import allocate
 from clgemm.views import View, dense, overlap
 
+_BUFFER: Any = cl.MemoryObjectHolder
+
 
 class Operand(NamedTuple):
     view: View
@@ -100,7 +102,10 @@ def event_list(wait_for: Any, context: cl.Context) -> list[cl.Event]:
     if wait_for is None:
         return []
     events = list(wait_for) if isinstance(wait_for, Iterable) else None
-    if events is None or not all(isinstance(e, cl.Event) and e.context == context for e in events):
+    if events is None or not all(
+        isinstance(event, cl.Event) and event.get_info(cl.event_info.CONTEXT) == context
+        for event in events
+    ):
         raise ValidationError(
             f"wait_for={wait_for!r:.80} is not supported; use a list of events in the same context"
         )
@@ -109,7 +114,7 @@ def event_list(wait_for: Any, context: cl.Context) -> list[cl.Event]:
 
 def place(buffer: Any) -> tuple[int, int]:
     """The allocation that a buffer lies in, and where."""
-    if not isinstance(buffer, cl.MemoryObjectHolder):
+    if not isinstance(buffer, _BUFFER):
         return 0, buffer.svm_ptr
     parent = buffer.associated_memobject
     return (buffer.int_ptr, 0) if parent is None else (parent.int_ptr, buffer.offset)

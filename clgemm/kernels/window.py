@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from clgemm.checks import ceil_div, range_faults, round_up
@@ -42,7 +43,7 @@ class Window:
     def cut(self, axis: str, count: int) -> list["Window"]:
         whole: range = getattr(self, axis)
         edges = [len(whole) * part // count for part in range(count + 1)]
-        return [replace(self, **{axis: whole[a:b]}) for a, b in zip(edges, edges[1:], strict=False)]
+        return [replace(self, **{axis: whole[a:b]}) for a, b in pairwise(edges)]
 
     def split(self, count: int) -> list["Window"]:
         """Up to `count` disjoint windows that together cover this one."""

@@ -168,7 +168,10 @@ def products_of(request: Request, out: View) -> list[Product]:
             Access(
                 view.offset // view.dtype.itemsize + offsets[i],
                 *sides[i],
-                *(0, 0, outers[i], inners[i], slot, view.dtype),
+                outer=outers[i],
+                inner=inners[i],
+                slot=slot,
+                dtype=view.dtype,
             )
             if view
             else ABSENT

@@ -26,7 +26,7 @@ def prefer_huge_pages(queue: cl.CommandQueue, buffer: Any) -> None:
     # A CPU driver maps the buffer's own memory. A new queue waits for none of the caller's work.
     aside = cl.CommandQueue(queue.context, queue.device)
     flags = cl.map_flags.WRITE_INVALIDATE_REGION
-    mapped: Any = cl.enqueue_map_buffer(aside, buffer, flags, 0, (buffer.size,), np.uint8)[0]
+    mapped: Any = cl.enqueue_map_buffer(aside, buffer, flags, 0, (buffer.size,), np.dtype("u1"))[0]
     skip = -mapped.ctypes.data % mmap.PAGESIZE
     start, length = mapped.ctypes.data + skip, (buffer.size - skip) // mmap.PAGESIZE * mmap.PAGESIZE
     ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
