@@ -15,7 +15,8 @@
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
 // Mesa inlines everything late. Inlined early, structs stay in memory on its Adreno compiler.
-#if !defined(ON_MESA) && defined(__NO_INLINE__) && (defined(__SPIRV32__) || defined(__SPIRV64__))
+// It is the one front end that targets SPIR unoptimised and takes __SPIR__ away.
+#if !defined(ON_MESA) && defined(__NO_INLINE__) && !defined(__SPIR__) && (defined(__SPIR32__) || defined(__SPIRV64__))
 #define ON_MESA 1
 #endif
 #if ON_MESA
@@ -65,8 +66,9 @@ INLINE int size_of(int type)
     return type == F32 || type == BITS32 ? 4 : type == BITS8 ? 1 : 2;
 }
 
-// Mesa merges steps on pointers, and then repeats the whole sum in the innermost loop.
-#if ON_MESA
+// Mesa merges steps on pointers, and then repeats the whole sum in the innermost loop. A body
+// that WALKS takes no such steps in its loop, and spills less with the plain form.
+#if ON_MESA && !WALKS
 #define AT(pointer, type, index) ((__global uchar *)((size_t)(pointer) + (ptrdiff_t)(index) * size_of(type)))
 #else
 #define AT(pointer, type, index)                                                                   \

@@ -7,7 +7,9 @@
 //
 // The loop moves pointers and computes no index: on Mesa's Mali and Adreno compilers, turning one
 // index into a 64-bit address takes as many instructions as the multiply-adds that the load feeds.
-// Options: SLICES, off for one matrix in one split, which spares each item two divisions; ON_ADRENO.
+//
+// Options: SLICES, off for one matrix in one split, which spares each work-item two divisions;
+// SAMPLED and ON_ADRENO, explained where they are used.
 
 // Mesa has no loads at an offset, and builds each 64-bit constant anew in three instructions. One
 // step that it can neither see nor merge is built once, and then a load costs Mali one addition.
@@ -21,7 +23,7 @@
 
 INLINE ptrdiff_t bytes_of(format_t f, int elements) { return (ptrdiff_t)elements * size_of(f.type); }
 
-// The elements in one load along x. Where packed runs follow each other, they are read 128 bits at a time.
+// The elements in one load along x. Packed runs that follow each other are read 128 bits at a time.
 INLINE int piece_of(format_t f)
 {
     const int wide = 16 / size_of(f.type);
@@ -34,7 +36,8 @@ INLINE ptrdiff_t load_step(format_t f, view_t view, problem_t p)
 {
     if (!f.k_step) return bytes_of(f, view.column);
     if (f.patches) return bytes_of(f, K0);  // Their loop has no registers to spare.
-    return bytes_of(f, UNSEEN(p, !f.group ? K0 : f.x_step == 1 ? f.k_step * piece_of(f) / f.block : f.x_step));
+    const int packed = f.x_step == 1 ? f.k_step * piece_of(f) / f.block : f.x_step;
+    return bytes_of(f, UNSEEN(p, f.group ? packed : K0));
 }
 
 // Where the other lines lie at fixed distances from the first, only the first is ever read.
@@ -54,7 +57,8 @@ INLINE void open_lines(source_t *lines, format_t f, view_t view, problem_t p, so
 INLINE void take_slice(value_t *to, format_t f, source_t *lines, ptrdiff_t step)
 {
     source_t at[16];
-    UNROLL for (int i = 0; i < f.block; ++i) at[i] = AT(MOVED(lines[f.x_step ? 0 : i], step), f.type, i * f.x_step);
+    UNROLL for (int i = 0; i < f.block; ++i)
+        at[i] = AT(MOVED(lines[f.x_step ? 0 : i], step), f.type, i * f.x_step);
     load_slice(to, f, at, 0);
     advance(lines, f, f.k_step ? bytes_of(f, f.k_step) : step);
 }
@@ -65,7 +69,8 @@ INLINE void take_block(value_t *to, format_t f, source_t *lines, ptrdiff_t step)
     if (!f.k_step) {
         UNROLL for (int j = 0; j < K0; ++j) take_slice(to + j * f.block, f, lines, step);
     } else if (f.x_step == 1) {
-        UNROLL for (int i = 0; i < K0 * f.block; i += piece_of(f)) load_run(to + i, 1, piece_of(f), f, *lines = MOVED(*lines, step));
+        UNROLL for (int i = 0; i < K0 * f.block; i += piece_of(f))
+            load_run(to + i, 1, piece_of(f), f, *lines = MOVED(*lines, step));
         *lines = MOVED(*lines, bytes_of(f, f.block_step - K0 * f.k_step));
     } else {
         UNROLL for (int i = 0; i < f.block; ++i) {
@@ -87,15 +92,23 @@ INLINE void locate_rhs(rhs_lines_t lines, problem_t p, job_t job, RHS_ARGUMENT r
     lines[0] = (int2)((block % RHS_GROUP * RHS_GROUP_STEP + depth) / PIXEL, top + block / RHS_GROUP);
 }
 
+// A sampler costs Mesa's Adreno compiler three more instructions a read, but llvmpipe crashes without.
+#if SAMPLED
+__constant sampler_t exact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
+#define FETCH(read, image, at) read(image, exact, at)
+#else
+#define FETCH(read, image, at) read(image, at)
+#endif
+
 // Reads the pixel that is `offset` elements into the block, to every `step`th of `to`.
 INLINE void load_pixel(value_t *to, int step, RHS_ARGUMENT rhs, const int2 *lines, uint offset)
 {
     const int2 at = lines[0] + (int2)(offset / PIXEL, 0);
     value_t pixel[PIXEL];
 #if PIXEL == 4
-    vstore4(READ_IMAGE(rhs, at), 0, pixel);
+    vstore4(FETCH(READ_IMAGE, rhs, at), 0, pixel);
 #else
-    vstore8(widen_halves(read_imageui(rhs, at)), 0, pixel);
+    vstore8(widen_halves(FETCH(read_imageui, rhs, at)), 0, pixel);
 #endif
     UNROLL for (int i = 0; i < PIXEL; ++i) to[i * step] = pixel[i];
 }
@@ -103,7 +116,8 @@ INLINE void load_pixel(value_t *to, int step, RHS_ARGUMENT rhs, const int2 *line
 INLINE void take_rhs_block(value_t *to, RHS_ARGUMENT rhs, int2 *lines, ptrdiff_t step)
 {
     UNROLL for (int first = 0; first < K0 * N0; first += PIXEL) {
-        const int x = RHS_X_STEP == 1 ? first % N0 : first / K0, k = RHS_X_STEP == 1 ? first / N0 : first % K0;
+        const int x = RHS_X_STEP == 1 ? first % N0 : first / K0;
+        const int k = RHS_X_STEP == 1 ? first / N0 : first % K0;
         load_pixel(to + k * N0 + x, RHS_X_STEP == 1 ? 1 : N0, rhs, lines, x * RHS_X_STEP + k * RHS_K_STEP);
     }
     lines[0].x += RHS_BLOCK_STEP / PIXEL;
@@ -142,7 +156,8 @@ INLINE void add_block(sum_vec *sums, RHS_ARGUMENT rhs, source_t *a_lines, rhs_li
 {
     value_t a[K0 * M0], b[N_BLOCKS][K0 * N0];
     take_block(a, LHS, a_lines, a_step);
-    UNROLL for (int block = 0; block < N_BLOCKS; ++block) take_rhs_block(b[block], rhs, b_lines[block], b_step);
+    UNROLL for (int block = 0; block < N_BLOCKS; ++block)
+        take_rhs_block(b[block], rhs, b_lines[block], b_step);
     UNROLL for (int j = 0; j < K0; ++j) UNROLL for (int block = 0; block < N_BLOCKS; ++block)
         add_products(sums + block * M0, a + j * M0, b[block] + j * N0);
 }
@@ -173,7 +188,9 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
     while (true) {
         // Each form saves its Mesa compiler the few registers that decide occupancy or a spill.
 #if ON_ADRENO
-        if (left >= K0) do add_block(sums, rhs, a_lines, b_lines, a_step, b_step); while ((left -= K0) >= K0);
+        if (left >= K0)
+            do add_block(sums, rhs, a_lines, b_lines, a_step, b_step);
+            while ((left -= K0) >= K0);
 #else
         for (; left >= K0; left -= K0) add_block(sums, rhs, a_lines, b_lines, a_step, b_step);
 #endif
@@ -196,6 +213,7 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
     UNROLL for (int i = 0; i < N_BLOCKS * M0; ++i) {
         const int own = column + i / M0 * N0, y = top + i % M0;
         const sum_vec sum = next_sum(sums, N_BLOCKS * M0, i);
-        if (own < p.n && y >= row && y < p.m) finish(p, job, sum, y, lanes_from(p, block_start(RHS, own, p.n), own));
+        if (own < p.n && y >= row && y < p.m)
+            finish(p, job, sum, y, lanes_from(p, block_start(RHS, own, p.n), own));
     }
 }

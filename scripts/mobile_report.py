@@ -127,9 +127,10 @@ def _misses(
     if case.name in ("large, float32", "large, half math") and gpu in SHARE_GPUS:
         if report.share < SHARE_TARGET:
             yield "share"
-        if 2 * used < most:
+        # Adreno is held to half of its 16 waves. docs/mobile.md says why not of its threads.
+        if used < (8 * 64 if gpu.startswith("adreno") else most / 2):
             yield "occupancy"
-    if case.small_tile and used < most:
+    if case.small_tile and gpu != "adreno-660" and used < most:  # Its registers are fewer.
         yield "occupancy"
     if case.shape.half_math and gpu.startswith("mali") and report.sizes("multiply-add")[1]:
         yield "single halves"

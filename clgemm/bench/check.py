@@ -96,7 +96,7 @@ def _convolution(groups: int, queue: cl.CommandQueue) -> str | None:
 def trials(profile: Profile) -> dict[str, Trial]:
     """Those with a config run that kernel on every device; the others run the device's own."""
     lanes = GemmConfig("native", 2, 2, 4, body="dot", work_group=(16, 1))
-    found = {
+    found: dict[str, Trial] = {
         "float32": _product(),
         "batch of transposed matrices": _product(None, 19, 24, 40, 5, a_order="column"),
         "one row": _product(None, 1, 200, 1030),

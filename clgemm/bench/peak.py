@@ -36,4 +36,4 @@ def peak_flops(queue: cl.CommandQueue, halves: bool = False) -> float:
         if too_deep or min(sample(launch), sample(launch)) > _LAUNCH_SECONDS:
             break
     seconds = min(time_interleaved({"": launch})[""].turns)
-    return 2 * items * rounds * _DEPTH * chains * width / seconds
+    return float(2 * items * rounds * _DEPTH * chains * width / seconds)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-ADRENO_THREADS = 16 * 64  # The smallest kernels pass it, in waves of double width.
+ADRENO_THREADS = 16 * 128  # Sixteen waves, which are 64 threads wide unless registers allow 128.
 
 
 class Instruction(NamedTuple):
