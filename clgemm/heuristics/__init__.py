@@ -36,6 +36,12 @@ def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
     return _family(profile).packing(profile, n, k, dtype)
 
 
+def alternatives(profile: Profile, problem: Problem) -> list[GemmConfig]:
+    """Configs far from `choose`'s that a tuner should time early."""
+    plain = problem.b_dtype in BY_NAME
+    return mobile.alternatives(profile, problem) if plain and _family(profile) is mobile else []
+
+
 def schedule(profile: Profile, problem: Problem, blocks: GemmConfig) -> GemmConfig:
     """Completes a config whose kernel, block sizes and layouts the caller fixed, as one launch."""
     return _family(profile).schedule(profile, problem, blocks)

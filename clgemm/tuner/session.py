@@ -195,6 +195,8 @@ class _Session:
             related += [problem._replace(n=size) for size in (max(1, n // 4), 4 * n)]
             configs = [heuristics.choose(profile, other) for other in (problem, *related)]
             known = {config.body for config in configs}
+            for config in heuristics.alternatives(profile, problem):
+                yield 0.5, space.candidate(config)
             own = space.plausibility(configs[0])
             for config in configs:
                 yield 0.5 * min(1, space.plausibility(config) / own), space.adopt(config)
