@@ -83,7 +83,7 @@ def cache_blocks(profile: Profile, problem: Problem, tile: tuple[int, int]) -> F
     k, floats = problem.k, _cache_floats(profile)
     # A transposed B is fetched along K, so its runs are longer in deeper, narrower blocks.
     usual = 2 * _DEPTH if problem.b_order == "column" else _DEPTH
-    depth = min(usual if k > 1.5 * usual else k, floats // (4 * max(tile[1], 16)) // 16 * 16)
+    depth = min(usual if k > 1.5 * usual else k, floats // (4 * max(tile[1], 16)) // 16 * 16 or 16)
     depth = round_up(ceil_div(k, ceil_div(k, depth)), 16)
     # A shallow K is bound by its stores, which are fastest in long runs.
     columns = max(tile[1], min(floats * 7 // 16, 3 * 2**15 if depth > 64 else 2**16) // depth)
@@ -134,7 +134,9 @@ def _narrow(profile: Profile, problem: Problem) -> Fields:
     if blocks == 4 and (vectors < 4 or vectors % 4 == 3):  # Three vectors would cost four.
         m0, blocks = 8, 3
     rows = max(2 * m0, min(96, m // (4 * profile.compute_units)))
-    items = spread_items(profile, problem, (m0, blocks * width), (rows, n + blocks * width))
+    columns = round_up(n, blocks * width)
+    rows = min(rows, _cache_floats(profile) // columns)  # Their sums may wait in the cache.
+    items = spread_items(profile, problem, (m0, blocks * width), (rows, columns))
     depth = ceil_div(k, ceil_div(k, 512))
     return {"m0": m0, "n_blocks": blocks, "n0": width, "k0": 4, "depth_block": depth, **items}
 
