@@ -75,7 +75,8 @@ def reads_bytes_in_place(profile: Profile, problem: Problem) -> bool:
 
 def choose_for_bytes(profile: Profile, problem: Problem) -> GemmConfig:
     """Words of four bytes move as floats do. Only the blocked body multiplies them."""
-    words = Problem(problem.m, problem.n, problem.k // WORD, problem.batch)
+    # B's words are woven from its rows, so unlike floats they are always worth staging.
+    words = Problem(problem.m, problem.n, problem.k // WORD, problem.batch, b_dtype="int32")
     config = cpu.choose(profile, words)
     if problem.b_order == "column":
         blocks = cpu.cache_blocks(

@@ -1,8 +1,9 @@
 """The CPU body: see cl_kernels/blocked.cl."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
-from clgemm.checks import round_up
+from clgemm.checks import ceil_div, round_up
 from clgemm.config import GemmConfig, Problem
 from clgemm.dtypes import BY_NAME
 from clgemm.kernels.bodies.base import (
@@ -13,6 +14,7 @@ from clgemm.kernels.bodies.base import (
     local_memory_faults,
     register_faults,
 )
+from clgemm.kernels.formats import WORD
 from clgemm.kernels.product import Product
 from clgemm.kernels.window import Geometry
 from clgemm.profiles import Profile
@@ -54,7 +56,10 @@ class BlockedBody(Body):
         if problem.b_dtype not in BY_NAME and not config.stage_rhs:
             yield f"stage_rhs=False cannot read {problem.b_dtype} weights; use True"
         yield from register_faults("m0 * n0 * n_blocks", config.m0 * config.n0 * config.n_blocks)
-        size = _blocking(config, problem.m, problem.n, problem.k).local_bytes
+        depth = problem.k
+        if "int" in problem.dtype:  # As `geometry` will see it: in words.
+            depth, config = ceil_div(depth, WORD), replace(config, k0=ceil_div(config.k0, WORD))
+        size = _blocking(config, problem.m, problem.n, depth).local_bytes
         yield from local_memory_faults(profile, "item_rows, item_columns and depth_block", size)
 
     def geometry(
