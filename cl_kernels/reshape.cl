@@ -2,8 +2,8 @@
 //
 // LHS describes the source and RHS the packed target, whose rows are p.out.row apart. Elements are
 // moved as bits. The window covers the padded matrix, and all padding is written as zero.
-// A work-item packs p.item_rows x p.item_columns elements; the grid's first axis runs along
-// whichever side is contiguous in the source (ACROSS: x), so that reads coalesce.
+// A work-item packs p.item_rows x p.item_columns elements, which on a GPU is one block. The grid's
+// first axis runs along the source's contiguous side (ACROSS: x), so that reads coalesce.
 
 #define TARGET FORMAT(RHS, M0)
 
@@ -71,6 +71,12 @@ __kernel void reshape(problem_t p, source_t restrict source, target_t restrict t
     const int outer = slice / p.inner_batch, inner = slice % p.inner_batch;
     source = AT(source, LHS_TYPE, batch_offset(p.lhs, outer, inner));
     target = AT(target, RHS_TYPE, batch_offset(p.out, outer, inner));
+#if !ON_CPU
+    // One block, and no loop: NVIDIA's driver 580 drops a sign from the trip count of those below.
+    if (first_x >= p.end_row || first_k >= p.end_column) return;
+    if (first_x + M0 <= p.m && first_k + K0 <= p.k) pack_block(p, source, target, first_x, first_k);
+    else pack_edge(p, source, target, first_x, first_k);
+#else
     const int end_x = min(first_x + p.item_rows, p.end_row);
     const int end_k = min(first_k + p.item_columns, p.end_column);
     const int whole_x = min(end_x, p.m - M0 + 1), whole_k = min(end_k, p.k - K0 + 1);
@@ -86,5 +92,6 @@ __kernel void reshape(problem_t p, source_t restrict source, target_t restrict t
         if (x < whole_x) for (; k < whole_k; k += K0) pack_block(p, source, target, x, k);
         for (; k < end_k; k += K0) pack_edge(p, source, target, x, k);
     }
+#endif
 #endif
 }

@@ -172,7 +172,9 @@ def test_a_failed_build_is_a_device_error_with_the_log(engine):
         engine.program(Source.of("none", ("common",), {"VALUE_T": "no_such_type"}))
 
 
-def test_no_memory_is_a_device_error(queue):
+def test_no_memory_is_a_device_error(queue, profile):
+    if profile.nvidia_capability:
+        pytest.skip("NVIDIA's driver accepts any size, and allocates at first use")
     with pytest.raises(clgemm.DeviceError, match=f"cannot allocate {2**50} bytes"):
         scratch.allocate(queue.context, 2**50)
 
