@@ -21,7 +21,6 @@ class _Design(NamedTuple):
     lanes: int  # that run in step
     group: tuple[int, int] = (8, 8)
     images: bool = False  # whether B is better read through the texture unit
-    rows: int = 4  # of a tile on plain operands
 
 
 _MALI = _Design(1024, 16)
@@ -34,10 +33,11 @@ _DESIGNS = {
     "adreno7": _ADRENO,
     "adreno8": _ADRENO,
     "powervr": _Design(512, 32),
-    "videocore": _Design(512, 16, (4, 4), rows=2),
+    "videocore": _Design(512, 16, (4, 4)),
 }
 _UNKNOWN = _Design(512, 32)
 
+_ROWS = 4  # of a tile, where nothing speaks for another number
 _LOAD_BYTES = 16  # Wider loads halve Mali's bandwidth, and narrower ones waste it.
 _DOT_ROWS = 32  # Up to here, B costs less to read along K than to pack.
 _PACKING_SIDE = (
@@ -128,7 +128,7 @@ def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> Gemm
     if "int" in problem.dtype:
         return replace(panels, m0=4 if _has_dot(profile) else 2)
     if profile.family != "valhall" or problem.batch > 1:
-        return replace(panels, m0=min(4, _design(profile).rows))
+        return panels
     if config.n0 == 4 and config.export_to_image:
         return replace(config, m0=8)  # The texture unit is slower than the load unit.
     if config.n0 == 4:
@@ -138,7 +138,7 @@ def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> Gemm
 
 def _tile_rows(profile: Profile, problem: Problem, config: GemmConfig) -> int:
     """The rows that fit in registers beside K0 values of each row of a plain A."""
-    halves, rows = _sums_halves(profile, problem), _design(profile).rows
+    halves, rows = _sums_halves(profile, problem), _ROWS
     if profile.is_adreno:
         rows = 5 if halves and problem.m > 16 else 4
     elif config.n0 > 4 and not halves:
@@ -182,7 +182,7 @@ def _by_dots(profile: Profile, problem: Problem) -> GemmConfig | None:
     k0, lanes = _per_load(problem.b_dtype), min(_design(profile).lanes, profile.max_group)
     if problem.b_order != "column" or k < 2 * lanes * k0:
         return None
-    m0, n0, k0 = _cover(m, _design(profile).rows), 2, k0 if m <= 2 else 4
+    m0, n0, k0 = _cover(m, _ROWS), 2, k0 if m <= 2 else 4
     splits = _splits(profile, problem, ceil_div(n, n0) * batch * lanes, 16 * lanes * k0)
     return GemmConfig(
         "native", m0, n0, k0, body="dot", work_group=(lanes, 1), split_k=splits, item_rows=m
