@@ -1,6 +1,7 @@
 """Mesa's compilers for mobile GPUs, run against no-op kernel drivers in an arm64 root."""
 
 import json
+import os
 import resource
 import subprocess
 from collections.abc import Sequence
@@ -58,7 +59,7 @@ def build_all(root: Path, gpu: str, sources: Sequence[Source]) -> list[Built]:
     jobs = "".join(json.dumps([s.text, s.options, s.entry]) + "\n" for s in sources)
     # A kernel found in Mesa's cache prints nothing.
     environment = settings | {"RUSTICL_ENABLE": driver, "MESA_SHADER_CACHE_DISABLE": "true"}
-    environment |= {"OCL_ICD_VENDORS": f"{root}/etc/OpenCL/vendors", "PATH": "/usr/bin:/bin"}
+    environment |= {"OCL_ICD_VENDORS": f"{root}/etc/OpenCL/vendors", "PATH": os.environ["PATH"]}
     whole = output = subprocess.run(
         [*launcher(root, driver), guest.__file__],
         input=jobs,
