@@ -142,5 +142,6 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
                 if (turn == 0 && own < end_column && row + sum % M0 < end_row)
                     finish(p, job, total, row + sum % M0, lanes_from(p, own, own));
             }
+            if (ONE_TILE) return;
         }
 }

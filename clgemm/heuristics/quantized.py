@@ -59,7 +59,8 @@ def _on_gpu(profile: Profile, problem: Problem, base: GemmConfig) -> GemmConfig:
     items = ceil_div(n, base.n0) * ceil_div(m, m0) * batch
     wanted = min(ceil_div(profile.compute_units * 1024, items), ceil_div(k, 4 * BLOCK))
     # Turns inside a group need no second launch. Sixteen items side by side read 256 bytes.
-    room = min(profile.max_group, 128, profile.local_bytes // (4 * m0 * base.n0)) // 16
+    most = 64 if profile.family == "bifrost" else 128
+    room = min(profile.max_group, most, profile.local_bytes // (4 * m0 * base.n0)) // 16
     turns = 1 << max(1, min(wanted, room)).bit_length() - 1
     group = max(16, 64 // turns), turns
     return replace(base, m0=m0, work_group=group, split_k=max(1, min(wanted // (2 * turns), 64)))

@@ -20,6 +20,12 @@ from clgemm.quantization.formats import BLOCK
 from clgemm.runtime.launch import PACKED_A, Group
 
 
+def _is_one_tile(profile: Profile, config: GemmConfig) -> bool:
+    """Bifrost spills the state of loops over tiles, and a group that is never shrunk needs none."""
+    small = config.work_group[0] * config.work_group[1] <= 64
+    return profile.family == "bifrost" and small and not (config.item_rows or config.item_columns)
+
+
 class GroupsBody(Body):
     """`work_group` is the work-items that stand side by side, and those that take turns along K."""
 
@@ -52,7 +58,8 @@ class GroupsBody(Body):
         (height, width), (across, turns) = self.tile(config), config.work_group
         rows = round_up(config.item_rows or 1, height)
         columns = round_up(config.item_columns or 1, width)
-        return Geometry(rows, columns, 0, (across * turns, 1), Group.LANES)
+        mode = Group.FIXED if _is_one_tile(profile, config) else Group.LANES
+        return Geometry(rows, columns, 0, (across * turns, 1), mode)
 
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
         lhs, (across, turns) = product.lhs, config.work_group
@@ -61,6 +68,7 @@ class GroupsBody(Body):
         return (
             ("LANES", across * turns),
             ("ACROSS", across),
+            ("ONE_TILE", _is_one_tile(profile, config)),
             ("ROW_RUN", run if lhs.column == 1 else 1),
             ("INT8_ROWS", lhs.slot == PACKED_A),
         )
