@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import gcd
 from typing import NamedTuple
 
 import numpy as np
@@ -65,14 +66,13 @@ def element_strides(name: str, view: View) -> list[int]:
     if 0 in shape:
         return [0] * len(shape)
     size = dtype.itemsize
-    steps = [stride if count > 1 else 0 for count, stride in zip(shape, strides, strict=True)]
+    steps = [stride * (count > 1) for count, stride in zip(shape, strides, strict=True)]
     if not packing:
-        for step in (offset, *steps):
-            if step % size:
-                raise ValidationError(
-                    f"{name} has offset {offset} and strides {strides}; "
-                    f"each must be a multiple of its {size}-byte element"
-                )
+        if gcd(offset, *steps) % size:
+            raise ValidationError(
+                f"{name} has offset {offset} and strides {strides}; "
+                f"each must be a multiple of its {size}-byte element"
+            )
         low, high = span(view)
         if capacity is not None and (low < 0 or high > capacity):
             raise ValidationError(

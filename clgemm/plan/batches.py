@@ -28,10 +28,12 @@ def two_levels(levels: list[Level], operands: int) -> Iterator[tuple[list[int], 
 
     The largest two levels go to the kernel, and the host loops over the rest.
     """
-    if len(levels) > 2:
-        levels = sorted(levels, key=lambda level: level[0])
-    *rest, outer, inner = [(1, (0,) * operands)] * (2 - len(levels)) + levels
-    if rest and (loops := prod(size for size, _ in rest)) > MAX_LOOPS:
+    if len(levels) <= 2:
+        outer, inner = [(1, (0,) * operands)] * (2 - len(levels)) + levels
+        yield [0] * operands, outer, inner
+        return
+    *rest, outer, inner = sorted(levels, key=lambda level: level[0])
+    if (loops := prod(size for size, _ in rest)) > MAX_LOOPS:
         raise ValidationError(
             f"batch dimensions {tuple(size for size, _ in levels)} are strided or broadcast in "
             f"ways that take {loops} launches; the limit is {MAX_LOOPS}, so copy the operands "

@@ -12,6 +12,8 @@ from clgemm.plan.batches import merge_levels, two_levels
 from clgemm.runtime.launch import BIAS, OUT, A, B, C
 from clgemm.views import View, dense, element_strides, require_distinct_elements
 
+_NAMES, _SLOTS = ("a", "b", "out", "c", "bias"), (A, B, OUT, C, BIAS)
+
 
 class Request(NamedTuple):
     """All that a plan depends on, and so the key it is cached under."""
@@ -128,7 +130,7 @@ def products_of(request: Request, out: View) -> list[Product]:
     views = a, b, out, c, bias
     strides = [
         element_strides(name, view) if view else []
-        for name, view in zip(("a", "b", "out", "c", "bias"), views, strict=True)
+        for name, view in zip(_NAMES, views, strict=True)
     ]
     if 0 in out.shape:
         return []
@@ -164,26 +166,32 @@ def products_of(request: Request, out: View) -> list[Product]:
     half_math = not request.mixed_precision and a.dtype == dtypes.FLOAT16
     products = []
     for offsets, (outer, outers), (inner, inners) in two_levels(levels, len(views)):
-        lhs, rhs, *others = [
-            Access(
-                view.offset // view.dtype.itemsize + offsets[i],
-                *sides[i],
-                outer=outers[i],
-                inner=inners[i],
-                slot=slot,
-                dtype=view.dtype,
-            )
-            if view
-            else ABSENT
-            for i, (view, slot) in enumerate(zip(views, (A, B, OUT, C, BIAS), strict=True))
-        ]
+        accesses = [ABSENT] * len(views)
+        for i, view in enumerate(views):
+            if view:
+                (row, column), dtype = sides[i], view.dtype
+                offset = view.offset // dtype.itemsize + offsets[i]
+                accesses[i] = Access(
+                    offset, row, column, 0, 0, outers[i], inners[i], _SLOTS[i], dtype
+                )
+        lhs, rhs, result, addend, added_row = accesses
         if b.packing:
             info, stride, name = b.packing
             rhs = rhs._replace(row=stride, column=0, blocked=info.layout(n, k), format=name)
-        result, addend, row = others
         products.append(
             Product(
-                m, n, k, outer, inner, lhs, rhs, result, addend, row, request.activation, half_math
+                m,
+                n,
+                k,
+                outer,
+                inner,
+                lhs,
+                rhs,
+                result,
+                addend,
+                added_row,
+                request.activation,
+                half_math,
             )
         )
     return products
