@@ -127,7 +127,10 @@ def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> Gemm
     panels = replace(config, m0=4, v0=config.h0, lhs_interleave=True)
     if "int" in problem.dtype:
         return replace(panels, m0=4 if _has_dot(profile) else 2)
-    if profile.family != "valhall" or problem.batch > 1:
+    # A batch or a split of K takes a few registers more, and a split has too few tiles as it is.
+    tiles = ceil_div(problem.m, 8) * ceil_div(problem.n, 8)
+    sliced = problem.batch > 1 or _splits(profile, problem, _ROWS * tiles, _SPLIT_DEPTH) > 1
+    if profile.family != "valhall" or sliced:
         return panels
     if config.n0 == 4 and config.export_to_image:
         return replace(config, m0=8)  # The texture unit is slower than the load unit.
@@ -139,13 +142,14 @@ def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> Gemm
 def _tile_rows(profile: Profile, problem: Problem, config: GemmConfig) -> int:
     """The rows that fit in registers beside K0 values of each row of a plain A."""
     halves, rows = _sums_halves(profile, problem), _ROWS
+    tight = problem.batch > 1 and config.kernel != "native" and not config.export_to_image
     if profile.is_adreno:
         rows = 5 if halves and problem.m > 16 else 4
     elif config.n0 > 4 and not halves:
         rows //= 2
     if "int" in problem.dtype:
         rows = min(rows, 3 if _has_dot(profile) else 2)
-    elif profile.family == "bifrost" and problem.m > 8:
+    elif problem.m > 8 and (profile.family == "bifrost" or (profile.family == "valhall" and tight)):
         rows = min(rows, 3)
     return _cover(problem.m, rows)
 
@@ -205,7 +209,7 @@ def _by_tiles(profile: Profile, problem: Problem) -> GemmConfig:
         config = _packed_tile(profile, problem, config)
     items = ceil_div(m, config.m0) * ceil_div(n, config.n0 * config.n_blocks) * batch
     # Tall tiles hide latency with their own arithmetic, and their partial sums are dear.
-    splits = _splits(profile, problem, items * min(config.m0, 4), _SPLIT_DEPTH)
+    splits = _splits(profile, problem, items * min(config.m0, _ROWS), _SPLIT_DEPTH)
     return replace(schedule(profile, problem, config), split_k=splits)
 
 
