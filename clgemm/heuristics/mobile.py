@@ -52,6 +52,10 @@ def _design(profile: Profile) -> _Design:
     return _DESIGNS.get(profile.family, _UNKNOWN)
 
 
+def _is_scalar_mali(profile: Profile) -> bool:
+    return profile.family in ("bifrost", "valhall")
+
+
 def _per_load(dtype: str) -> int:
     return _LOAD_BYTES // BY_NAME[dtype].itemsize
 
@@ -117,7 +121,7 @@ def _packs_a(profile: Profile, problem: Problem) -> bool:
         return False
     awkward = _is_ragged(problem.a_order, m, k, problem.dtype)
     # Mali is short of registers, and a packed A needs a quarter as many.
-    pays = n >= 64 if awkward else profile.family in ("bifrost", "valhall") and n >= _PACKING_SIDE
+    pays = n >= 64 if awkward else _is_scalar_mali(profile) and n >= _PACKING_SIDE
     return pays and m * n * k * batch >= 16 * _LAUNCH_WORK and _has_room(profile, m, problem)
 
 
@@ -130,6 +134,8 @@ def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> Gemm
     # A batch or a split of K takes a few registers more, and a split has too few tiles as it is.
     tiles = ceil_div(problem.m, 8) * ceil_div(problem.n, 8)
     sliced = problem.batch > 1 or _splits(profile, problem, _ROWS * tiles, _SPLIT_DEPTH) > 1
+    if profile.family == "bifrost" and sliced and config.n0 > 4:
+        return panels if _sums_halves(profile, problem) else replace(panels, m0=2)
     if profile.family != "valhall" or sliced:
         return panels
     if config.n0 == 4 and config.export_to_image:
@@ -141,17 +147,19 @@ def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> Gemm
 
 def _tile_rows(profile: Profile, problem: Problem, config: GemmConfig) -> int:
     """The rows that fit in registers beside K0 values of each row of a plain A."""
-    halves, rows = _sums_halves(profile, problem), _ROWS
-    tight = problem.batch > 1 and config.kernel != "native" and not config.export_to_image
-    if profile.is_adreno:
-        rows = 5 if halves and problem.m > 16 else 4
-    elif config.n0 > 4 and not halves:
-        rows //= 2
+    m, halves = problem.m, _sums_halves(profile, problem)
     if "int" in problem.dtype:
-        rows = min(rows, 3 if _has_dot(profile) else 2)
-    elif problem.m > 8 and (profile.family == "bifrost" or (profile.family == "valhall" and tight)):
-        rows = min(rows, 3)
-    return _cover(problem.m, rows)
+        return _cover(m, 3 if _has_dot(profile) else 2)
+    if profile.is_adreno:
+        return _cover(m, 5 if halves and m > 16 else _ROWS)
+    if config.n0 > 4 and not halves:
+        return _cover(m, 2)
+    # Four rows fill Mali's registers, so that little more makes them spill.
+    in_buffer = config.kernel != "native" and not config.export_to_image
+    if _is_scalar_mali(profile) and in_buffer and m <= 8:
+        return _cover(m, 2)
+    tight = profile.family == "bifrost" or (in_buffer and problem.batch > 1)
+    return _cover(m, 3 if _is_scalar_mali(profile) and tight and m > 8 else _ROWS)
 
 
 def _plain_blocks(profile: Profile, problem: Problem) -> dict[str, Any]:
