@@ -194,7 +194,8 @@ def _by_dots(profile: Profile, problem: Problem) -> GemmConfig | None:
     k0, lanes = _per_load(problem.b_dtype), min(_design(profile).lanes, profile.max_group)
     if problem.b_order != "column" or k < 2 * lanes * k0:
         return None
-    m0, n0, k0 = _cover(m, _ROWS), 2, k0 if m <= 2 else 4
+    m0 = _cover(m, 2 if profile.family == "videocore" else _ROWS)
+    n0, k0 = 2, k0 if m <= 2 else 4
     splits = _splits(profile, problem, ceil_div(n, n0) * batch * lanes, 16 * lanes * k0)
     return GemmConfig(
         "native", m0, n0, k0, body="dot", work_group=(lanes, 1), split_k=splits, item_rows=m

@@ -40,7 +40,7 @@ def _tile_pixels(profile: Profile, taps: int, step: int) -> int:
     """As many as keep their sums and one row of their inputs in registers."""
     if profile.is_cpu:  # Seven divides the widths of most networks' images.
         return 7 if profile.registers >= 32 else 4
-    return 4 if 3 * step + taps <= 8 else 2
+    return 4 if 3 * step + taps <= 8 and profile.family != "videocore" else 2
 
 
 def depthwise_stage(
