@@ -43,9 +43,9 @@ def _oclgrind_reports(request):
     if request.config.getoption("driver") != "Oclgrind":
         yield
         return
-    printed = request.getfixturevalue("capfd")
+    printed, queue = map(request.getfixturevalue, ("capfd", "queue"))
     yield
-    request.getfixturevalue("queue").finish()
+    queue.finish()
     assert not re.sub(r"\d+ warnings? generated\.\n", "", printed.readouterr().err)
 
 
