@@ -131,7 +131,7 @@ INLINE void take_rhs_slice(value_t *to, RHS_ARGUMENT rhs, int2 *lines, ptrdiff_t
         load_pixel(pixel, 1, rhs, lines, x * RHS_X_STEP + j * RHS_K_STEP);
         UNROLL for (int i = 0; i < PIXEL; ++i)
             if (RHS_X_STEP == 1) to[x + i] = pixel[i];
-            else if (!i || i == j % PIXEL) to[x] = pixel[i];
+            else to[x] = !i || i == (j & (PIXEL - 1)) ? pixel[i] : to[x];
     }
 }
 #else
