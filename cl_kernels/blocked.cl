@@ -144,8 +144,8 @@ INLINE void finish_tile(problem_t p, job_t job, __local const sum_vec *saved, in
 {
     // Stores go along rows, so that neighbouring vectors complete each other's cache lines.
     const int whole = p.out.column == 1 ? min(N_BLOCKS, (p.n - column) / N0) : 0;
-    NO_UNROLL for (int i = 0; i < rows; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
-        if (j < whole) finish(p, job, saved[i * N_BLOCKS + j], row + i, (lanes_t){column + j * N0, 0, N0});
+    if (p.out.column == 1 && whole) NO_UNROLL for (int i = 0; i < rows; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
+        if (j == 0 || j < whole) finish(p, job, saved[i * N_BLOCKS + j], row + i, (lanes_t){column + j * N0, 0, N0});
     NO_UNROLL for (int j = whole; j < N_BLOCKS && column + j * N0 < p.n; ++j) {
         const lanes_t lanes = lanes_from(p, block_start(RHS, column + j * N0, p.n), column + j * N0);
         NO_UNROLL for (int i = 0; i < rows; ++i) finish(p, job, saved[i * N_BLOCKS + j], row + i, lanes);
@@ -153,7 +153,7 @@ INLINE void finish_tile(problem_t p, job_t job, __local const sum_vec *saved, in
 }
 
 // Spreads the fetch of B's next block over this one's tiles: some take one cache line at each k.
-INLINE void aim_prefetch(tile_t *t, problem_t p, source_t rhs, int pass, int column, int first_column, bool more)
+INLINE void aim_prefetch(tile_t *t, problem_t p, source_t rhs, int pass, int column, int first_column)
 {
     const int line = 64 / size_of(RHS_TYPE), width = p.item_columns / TILE_COLUMNS;
     const int x = RHS_X_STEP == 1 ? column + pass * line : first_column;
@@ -161,7 +161,7 @@ INLINE void aim_prefetch(tile_t *t, problem_t p, source_t rhs, int pass, int col
     source_t lines[N0];
     t->ahead = rhs;
     t->ahead_step = 0;
-    if (QUANTIZED || !more || (RHS_X_STEP == 1 ? pass * line >= TILE_COLUMNS : RHS_GROUP || k >= p.depth_block)) return;
+    if (QUANTIZED || (RHS_X_STEP == 1 ? pass * line >= TILE_COLUMNS : RHS_GROUP || k >= p.depth_block)) return;
     locate_block(lines, RHS, p.rhs, rhs, block_start(RHS, x, p.n), p.n);
     t->ahead = AT(lines[0], RHS_TYPE, depth_offset(RHS, p.rhs, p, t->end_k) + k);
     t->ahead_step = (long)size_of(RHS_TYPE) * (RHS_X_STEP == 1 ? depth_step(RHS, p.rhs) : p.rhs.row);
@@ -170,6 +170,7 @@ INLINE void aim_prefetch(tile_t *t, problem_t p, source_t rhs, int pass, int col
 // The start or the end of this work-item's even share of the tiles along one axis.
 INLINE int share(int first, int end, int tile, int axis, int side)
 {
+    if (get_global_size(axis) == 1) return side ? end : first;  // Tiny matrices feel a division.
     return first + (int)((ulong)((end - first) / tile) * (get_global_id(axis) + side) / get_global_size(axis)) * tile;
 }
 
@@ -195,8 +196,9 @@ __kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
     do {
         t.first_k = t.end_k;
         t.end_k = min(t.first_k + p.depth_block, job.end_k);
-        const bool resume = t.first_k > job.first_k;
-        if (SWEEPS_ROWS) t.ahead_step = t.end_k < job.end_k ? (long)p.depth_block * p.rhs.column : TILE_COLUMNS;
+        const bool resume = t.first_k > job.first_k, more = t.end_k < job.end_k;
+        t.ahead = b;
+        t.ahead_step = !SWEEPS_ROWS ? 0 : more ? (long)p.depth_block * p.rhs.column : TILE_COLUMNS;
         if (STAGE_RHS) stage_rhs(panels, p, b, first_column, end_column, t.first_k, t.end_k);
         __local sum_vec *saved = cache;
         for (int row = first_row; row < end_row; row += M0) {
@@ -207,11 +209,11 @@ __kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
             for (int column = first_column; column < end_column; column += TILE_COLUMNS) {
                 if (!STAGE_RHS) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
                     locate_block(t.b[j], RHS, p.rhs, b, block_start(RHS, column + j * N0, p.n), p.n);
-                if (!SWEEPS_ROWS) aim_prefetch(&t, p, b, (row - first_row) / M0, column, first_column, t.end_k < job.end_k);
+                if (!SWEEPS_ROWS && more) aim_prefetch(&t, p, b, (row - first_row) / M0, column, first_column);
                 if (M0 > 2 && rows <= 2) add_rows(saved, p, &t, resume, 2, end_column - column);
                 else if (M0 > 4 && rows <= 4) add_rows(saved, p, &t, resume, 4, end_column - column);
                 else add_rows(saved, p, &t, resume, M0, end_column - column);
-                if (t.end_k == job.end_k) finish_tile(p, job, saved, row, rows, column);
+                if (!more) finish_tile(p, job, saved, row, rows, column);
                 if (!one_block) saved += TILE_VECTORS;
                 t.panel += p.depth_block * N_BLOCKS;
             }

@@ -166,5 +166,19 @@ INLINE void finish(problem_t p, job_t job, sum_vec sums, int row, lanes_t lanes)
     }
     RESULT_T results[N0];
     vstore_vec(x, 0, results);
+#if ON_CPU
+    // Four runs at most. LLVM would turn the loop below into a scatter, at twice a small product's time.
+    if (size_of(OUT_TYPE) == 4 && p.out.column == 1 && lanes.end - lanes.first < 16) {
+        int i = lanes.first;
+#define STORE_RUN(width)                                                                           \
+        if (width + 0 <= N0 && i + max(width + 0, 1) <= lanes.end) {                               \
+            LOOSE(__global, JOIN(RESULT_T, width), AT(job.out, OUT_TYPE, start + i)) =             \
+                LOOSE(__private, JOIN(RESULT_T, width), results + i);                              \
+            i += max(width + 0, 1);                                                                \
+        }
+        STORE_RUN(8) STORE_RUN(4) STORE_RUN(2) STORE_RUN()
+        return;
+    }
+#endif
     EACH_LANE(lanes) store(get_lane(results, i), AT(job.out, OUT_TYPE, start + i * p.out.column), false);
 }
