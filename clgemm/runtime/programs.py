@@ -35,6 +35,7 @@ class Source(NamedTuple):
 class Program:
     kernel: Any
     max_group: int  # this kernel's own limit, which can be below the device's
+    built: Any = None  # Intel's runtime disowns `kernel.program` once this is dropped.
     local_bytes: int = 0  # what its __local argument is set to, which is slow to do again
 
 
@@ -54,4 +55,4 @@ def build(context: cl.Context, device: cl.Device, source: Source) -> Program:
     except cl.Error as error:
         raise DeviceError(f"{source.entry} failed to build on {device.name}:\n{error}") from error
     limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-    return Program(kernel, limit)
+    return Program(kernel, limit, program)
