@@ -1,6 +1,6 @@
 // Put before every program on the embedded PoCL. Its compiler takes a Zen 4 for a Zen 3 but links
-// the AVX-512 library, and then crashes on a call that passes a 512-bit vector. So the built-in
-// functions that our kernels pass one to are defined here, by halves.
+// the AVX-512 library. A call that passes a 512-bit vector then crashes, and one that returns such
+// a vector loses its upper half. So the built-in functions that do either are defined here.
 
 #ifdef __znver3__
 #define BUILT_IN __attribute__((overloadable, always_inline))
@@ -22,6 +22,15 @@ BUILT_IN int any(int16 x) { return any(x.lo | x.hi); }
     STORE(PLAINLY, type, __local type) STORE(PLAINLY, type, __private type)
 FOR_TYPE(float) FOR_TYPE(int) FOR_TYPE(uint)
 STORE(AS_HALVES, float, __global half) STORE(AS_ALIGNED_HALVES, float, __global half)
+
+#define LOAD(name, to, from)                                                                       \
+    BUILT_IN to##16 name##16(size_t i, const from *p) { return (to##16)(name##8(2 * i, p), name##8(2 * i + 1, p)); }
+#define TO_TYPE(type)                                                                              \
+    CONVERT(type, char) CONVERT(type, uchar) CONVERT(type, short) CONVERT(type, ushort)            \
+    LOAD(vload, type, __global type) LOAD(vload, type, __local type) LOAD(vload, type, __private type)
+TO_TYPE(float) TO_TYPE(int) TO_TYPE(uint)
+LOAD(vload_half, float, __global half) LOAD(vloada_half, float, __global half)
+#undef LOAD
 #undef CONVERT
 #undef STORE
 #endif

@@ -352,3 +352,10 @@ def test_arrays_in_shared_virtual_memory(queue, rng):
     assert_product(gemm(left, right).get(), a, b)
     with pytest.raises(ValidationError, match="out overlaps b"):
         gemm(left[:23], right, out=right)
+
+
+@pytest.mark.every_driver
+@pytest.mark.parametrize("dtype", [*FLOATS, np.dtype("int8")], ids=str)
+def test_the_widest_vectors_are_packed_loaded_and_stored_whole(rng, dtype):
+    a, b = random(rng, (2, 37), dtype), random(rng, (37, 21), dtype)
+    assert_product(gemm(a, b, config=GemmConfig("reshaped_rhs", m0=1, n0=16, k0=16)), a, b)
