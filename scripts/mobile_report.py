@@ -127,8 +127,7 @@ def _misses(
     if case.name in ("large, float32", "large, half math") and gpu in SHARE_GPUS:
         if report.share < SHARE_TARGET:
             yield "share"
-        # Adreno is held to half of its 16 waves. docs/mobile.md says why not of its threads.
-        if used < (8 * 64 if gpu.startswith("adreno") else most / 2):
+        if used < most / 2:
             yield "occupancy"
     if case.small_tile and gpu != "adreno-660" and used < most:  # Its registers are fewer.
         yield "occupancy"
