@@ -36,8 +36,13 @@ def _conflicts(packed: RhsInfo, config: GemmConfig) -> Iterator[str]:
             yield f"{name}={getattr(config, name)} conflicts with b, packed with {name}={value}"
 
 
-def config_faults(profile: Profile, problem: Problem, config: GemmConfig) -> Iterator[str]:
-    """Only the first fault is meant to be read: later checks rely on the earlier ones."""
+def config_faults(
+    profile: Profile, problem: Problem, config: GemmConfig, matrices: tuple[int, int] | None = None
+) -> Iterator[str]:
+    """Only the first fault is meant to be read: later checks rely on the earlier ones.
+
+    `matrices` counts those of A and of B, where the batch may share one.
+    """
     yield from record_faults("config", config, GemmConfig)
     yield from choice_faults("body", config.body, BODIES)
     body = BODIES[config.body]
@@ -56,7 +61,8 @@ def config_faults(profile: Profile, problem: Problem, config: GemmConfig) -> Ite
     if integer and config.lhs_transpose:
         yield f"lhs_transpose=True splits words of {problem.dtype}; use False"
     if (integer or config.kernel != "native") and not problem.packed:
-        yield from packing_faults(profile, config.rhs_info, problem.b_dtype, *problem[1:4])
+        count = matrices[not config.swap_operands] if matrices else problem.batch
+        yield from packing_faults(profile, config.rhs_info, problem.b_dtype, *problem[1:3], count)
     if problem.patches and config.kernel == "reshaped":
         yield "kernel='reshaped' would copy every patch; use 'native' or 'reshaped_rhs'"
     if problem.patches % config.k0 and config.kernel != "native":

@@ -1,6 +1,7 @@
 """From products to the launches that compute them, and the scratch they need."""
 
 from dataclasses import replace
+from math import prod
 from typing import NamedTuple
 
 from clgemm import choice
@@ -31,6 +32,11 @@ class Plan(NamedTuple):
     config: GemmConfig | None = None
 
 
+def _own_batch(product: Product, source: Access) -> tuple[int, int]:
+    """The outer and inner count of an operand's matrices. One that the batch shares counts once."""
+    return product.outer if source.outer else 1, product.inner if source.inner else 1
+
+
 class _Builder:
     def __init__(self, profile: Profile) -> None:
         self.profile = profile
@@ -44,8 +50,7 @@ class _Builder:
 
     def pack(self, product: Product, slot: int, layout: Blocked, image: bool = False) -> Access:
         source, extent = (product.lhs, product.m) if slot == PACKED_A else (product.rhs, product.n)
-        # A matrix that the batch shares is packed once.
-        outer, inner = product.outer if source.outer else 1, product.inner if source.inner else 1
+        outer, inner = _own_batch(product, source)
         stride = image_stride(layout.stride, self.profile) if image else layout.stride
         rows = layout.rows((extent, product.k))
         size = rows * stride
@@ -106,9 +111,11 @@ def plan_products(
     """One config runs all the products, which may differ only in their offsets."""
     if not products:
         return Plan([])
-    problem = products[0].problem(packed)
+    first = products[0]
+    problem = first.problem(packed)
     if config is not None:
-        refuse(config_faults(profile, problem, config))
+        matrices = prod(_own_batch(first, first.lhs)), prod(_own_batch(first, first.rhs))
+        refuse(config_faults(profile, problem, config, matrices))
     if not problem.k:
         stages = (reduce_stage(profile, product, ABSENT, 0) for product in products)
         return Plan([launch for stage in stages for launch in stage.launches(profile)])

@@ -113,8 +113,6 @@ def test_nan_and_infinity_reach_exactly_their_rows(multiply, rng, activation):
 
 @pytest.mark.parametrize(("batch", "m", "n", "k"), [(261, 1, 1, 40), (70_000, 2, 2, 2)])
 def test_many_tiny_matrices(multiply, rng, batch, m, n, k):
-    if multiply.path.name == "image" and batch > multiply.profile.max_image[1]:
-        pytest.skip("a config with an image is refused where the batch is taller than any image")
     a, b, c = operands(multiply, rng, (batch, m, k), (batch, k, n), (batch, m, n))
     if batch > 1000 and (multiply.path.pack or multiply.path.name == "image"):
         b = b[0]  # So many matrices are slow to quantize, and too many for one image.
