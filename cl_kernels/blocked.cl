@@ -145,7 +145,10 @@ INLINE void finish_tile(problem_t p, job_t job, __local const sum_vec *saved, in
     // Stores go along rows, so that neighbouring vectors complete each other's cache lines.
     const int whole = p.out.column == 1 ? min(N_BLOCKS, (p.n - column) / N0) : 0;
     if (p.out.column == 1 && whole) NO_UNROLL for (int i = 0; i < rows; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
-        if (j == 0 || j < whole) finish(p, job, saved[i * N_BLOCKS + j], row + i, (lanes_t){column + j * N0, 0, N0});
+        if (j == 0 || j < whole) {
+            PREFETCH(AT(job.out, OUT_TYPE, (long)plane_offset(p.out, OUT_PLANES, row + i) + column + j * N0 + 3 * TILE_COLUMNS));
+            finish(p, job, saved[i * N_BLOCKS + j], row + i, (lanes_t){column + j * N0, 0, N0});
+        }
     NO_UNROLL for (int j = whole; j < N_BLOCKS && column + j * N0 < p.n; ++j) {
         const lanes_t lanes = lanes_from(p, block_start(RHS, column + j * N0, p.n), column + j * N0);
         NO_UNROLL for (int i = 0; i < rows; ++i) finish(p, job, saved[i * N_BLOCKS + j], row + i, lanes);

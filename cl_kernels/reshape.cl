@@ -46,6 +46,11 @@ INLINE void pack_block(problem_t p, source_t source, target_t target, int x, int
         PREFETCH(AT(packed[0], RHS_TYPE, ahead + i));
         PREFETCH(AT(lines[0], LHS_TYPE, (long)(k + K0 + ((uint)x % 16 * K0 + i) / 16) * p.lhs.column));
     }
+#elif ON_CPU
+    UNROLL for (int i = 0; i < M0 * K0; i += 16) {
+        PREFETCH(AT(packed[0], RHS_TYPE, (long)offset + 1024 + i));
+        PREFETCH(AT(lines[0], LHS_TYPE, (long)(M0 + ((uint)k % 16 * M0 + i) / 16) * p.lhs.row + k));
+    }
 #endif
 #if SQUARE_BLOCKS && M0 == N0 && LHS_K_STEP == 1 && RHS_X_STEP == 1
     value_vec turned[K0];

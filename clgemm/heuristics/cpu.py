@@ -89,7 +89,8 @@ def cache_blocks(profile: Profile, problem: Problem, tile: tuple[int, int]) -> F
     columns = max(tile[1], min(floats * 7 // 16, 3 * 2**15 if depth > 64 else 2**16) // depth)
     # With one block of K no sums wait, so nothing limits the rows.
     rows = 2**15 if k <= depth else min(480, floats // 2 // columns)
-    if k <= 32:  # Cores that share rows would fight over the cache lines where they meet.
+    # Cores that share rows fight over the cache lines where they meet.
+    if k <= (512 if problem.n % 16 else 32):
         rows = min(rows, max(96, round_up(ceil_div(problem.m, profile.compute_units), tile[0])))
     return {"depth_block": depth, **spread_items(profile, problem, tile, (rows, columns))}
 
