@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from clgemm import dtypes
 from clgemm.activation import Activation, resolve
 from clgemm.api.call import Call, Ready
-from clgemm.api.operands import Operand, find_queue, new_array, on_device
-from clgemm.api.packed import PackedMatrix, pack
+from clgemm.api.operands import Operand, find_queue, new_array
+from clgemm.api.packed import PackedMatrix, pack, take_snapshot
 from clgemm.api.repeat import repeat
 from clgemm.checks import MAX_SIZE, is_integer, range_faults, record_faults
 from clgemm.config import GemmConfig, rhs_fields
@@ -25,7 +25,7 @@ from clgemm.plan.convolution import (
     plan_convolution,
     plan_copy,
 )
-from clgemm.runtime.launch import OUT, PLAIN_SCALARS, pack_scalars
+from clgemm.runtime.launch import OUT, pack_scalars
 from clgemm.views import View
 
 INPUTS = ("x", "w", "residual", "bias")
@@ -166,8 +166,7 @@ def pack_conv2d(w: Any, groups: int = 1, queue: cl.CommandQueue | None = None) -
     dtype = dtypes.require("w", source.dtype, dtypes.FLOATS)
     ready = Ready.of(call.engine, *plan_copy(profile, "w", source))
     snapshot = new_array(call.queue, call.context, ready.result)
-    call.target = on_device(snapshot)
-    call.run(ready, PLAIN_SCALARS, None)
+    take_snapshot(call, ready, snapshot)
     if is_direct(profile, source.shape, groups):
         return PackedFilter(snapshot, source.shape, groups)
 

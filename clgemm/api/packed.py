@@ -32,6 +32,7 @@ from clgemm.runtime.engine import engine_for
 from clgemm.runtime.images import Export, export_image, image_stride, pixel_size
 from clgemm.runtime.launch import PLAIN_SCALARS
 from clgemm.runtime.pages import prefer_huge_pages
+from clgemm.runtime.scratch import is_in_order
 from clgemm.views import Packing, View, dense, require_allocatable
 
 
@@ -136,6 +137,16 @@ def _new_storage(queue: cl.CommandQueue, target: View) -> Any:
     return storage
 
 
+def take_snapshot(call: Call, ready: Ready, storage: Any) -> None:
+    """Fill `storage` from the call's one input, ahead of any later write on that input's queue."""
+    call.target = on_device(storage)
+    call.run(ready, PLAIN_SCALARS, None)
+    home = getattr(call.like, "queue", None) or call.queue
+    if on_device(call.like) and (home != call.queue or not is_in_order(home)):
+        call.queue.flush()
+        cl.enqueue_barrier(home, storage.events)
+
+
 def _pack_blocks(
     queue: cl.CommandQueue,
     source: NDArray[Any],
@@ -211,6 +222,5 @@ def pack(
     stages = reshape_stages(profile, "b", source, target, info)
     plan = Plan([launch for stage in stages for launch in stage.launches(profile)])
     storage = _new_storage(call.queue, target)
-    call.target = on_device(storage)
-    call.run(Ready.of(call.engine, target, plan), PLAIN_SCALARS, None)
+    take_snapshot(call, Ready.of(call.engine, target, plan), storage)
     return PackedMatrix(storage, source.shape, dtype, Packing(info, stride))
