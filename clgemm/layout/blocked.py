@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from clgemm.checks import ceil_div
+from clgemm.checks import Record, ceil_div, round_up
 from clgemm.layout.base import Coordinate, Extent, Index, widen
 
 
@@ -17,7 +17,7 @@ class Steps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blocked:
+class Blocked(Record):
     """An [x, k] matrix cut into blocks of `block` x `k0`, with `group` blocks to a packed row.
 
     x is a row of A or a column of B. A block is contiguous along k, or along x if `transpose` is
@@ -41,7 +41,7 @@ class Blocked:
         transpose: bool = False,
         interleave: bool = False,
     ) -> "Blocked":
-        stride = ceil_div(int(extent[1]), k0) * block * k0 * group
+        stride = round_up(int(extent[1]), int(k0)) * int(block) * int(group)
         return cls(stride, block, k0, group, transpose, interleave)
 
     @property

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 
+from clgemm.checks import Record
 from clgemm.layout.base import Coordinate, Extent, Index, widen
 
 
 @dataclass(frozen=True)
-class RowMajor:
+class RowMajor(Record):
     """Rows are contiguous and `stride` elements apart."""
 
     stride: int
@@ -28,7 +29,7 @@ class RowMajor:
 
 
 @dataclass(frozen=True)
-class ColumnMajor:
+class ColumnMajor(Record):
     """Columns are contiguous and `stride` elements apart."""
 
     stride: int

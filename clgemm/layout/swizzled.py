@@ -8,7 +8,7 @@ equal those of CUTLASS's layouts of the same names.
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
-from clgemm.checks import choice_faults
+from clgemm.checks import Record, choice_faults
 from clgemm.errors import refuse
 from clgemm.layout.base import Coordinate, Extent, Index, widen
 
@@ -21,7 +21,7 @@ _Interleaved = TypeVar("_Interleaved", bound="TensorOpMultiplicandColumnMajorInt
 
 
 @dataclass(frozen=True)
-class TensorOpMultiplicand:
+class TensorOpMultiplicand(Record):
     """Maps (contiguous, strided). `crosswise` elements of one strided index stay in one line."""
 
     stride: int
@@ -31,6 +31,7 @@ class TensorOpMultiplicand:
     _order: ClassVar[int] = 1  # -1 where the strided coordinate comes first
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         refuse(choice_faults("element_bits", self.element_bits, ELEMENT_BITS))
         widths = [slots * self._slot for slots in (1, 2, 4, LINE_SLOTS)]
         refuse(choice_faults("crosswise", self.crosswise, widths))
@@ -116,7 +117,7 @@ class RowMajorTensorOpMultiplicandCongruous(TensorOpMultiplicandCongruous):
 
 
 @dataclass(frozen=True)
-class TensorOpMultiplicandColumnMajorInterleaved:
+class TensorOpMultiplicandColumnMajorInterleaved(Record):
     """Maps (contiguous, strided) to the start of its 16-element access, so it has no inverse."""
 
     stride: int
@@ -126,6 +127,7 @@ class TensorOpMultiplicandColumnMajorInterleaved:
     _order: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         refuse(choice_faults("element_bits", self.element_bits, ELEMENT_BITS))
         refuse(choice_faults("interleave", self.interleave, [2**power for power in range(8)]))
 
@@ -133,7 +135,7 @@ class TensorOpMultiplicandColumnMajorInterleaved:
     def packed(
         cls: type[_Interleaved], extent: Extent, element_bits: int, interleave: int
     ) -> _Interleaved:
-        return cls(int(extent[:: cls._order][0]) * interleave, element_bits, interleave)
+        return cls(int(extent[:: cls._order][0]) * int(interleave), element_bits, interleave)
 
     def __call__(self, coordinate: Coordinate) -> Index:
         contiguous, strided = map(widen, coordinate)

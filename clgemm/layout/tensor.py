@@ -51,6 +51,9 @@ class TensorNHWC:
 
     stride: tuple[int, int, int]
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "stride", tuple(map(int, self.stride)))
+
     @classmethod
     def packed(cls, extent: Position) -> "TensorNHWC":
         _, h, w, c = map(int, extent)
