@@ -25,6 +25,8 @@ FORMATS = tuple(name + rows for rows in ("", formats.INT8_ROWS) for name in form
 _TYPED = re.compile(r"[-+]?\d+(\s*[x\N{MULTIPLICATION SIGN}]\s*[-+]?\d+)+", re.IGNORECASE)
 # Three digits after a point, or a leading zero, may be a group of thousands.
 _NUMBER = re.compile(r"(?!0\d|\d+\.\d{3}$)\d{1,12}(\.\d+)?(e\+?\d{1,2})?", re.IGNORECASE)
+# A spreadsheet's error, such as #REF! or #N/A, stands for a lost value and starts no comment.
+_CELL_ERROR = re.compile(r"#([A-Z/0]+[!?]|N/A|#+)")
 _COLUMN_NAMES = {
     **dict.fromkeys(("b", "bs", "batches", "batch_size", "batchsize", "batch_count"), "batch"),
     **dict.fromkeys(("layer", "label"), "name"),
@@ -242,6 +244,12 @@ def _header(cells: list[str]) -> list[str] | None:
     return [_COLUMN_NAMES.get(name, name) for name in names] if {*"mnk"} <= {*names} else None
 
 
+def _is_remark(cells: list[str]) -> bool:
+    if cells[0].startswith("#"):
+        return len(cells) < 3 or not _CELL_ERROR.fullmatch(cells[0])
+    return cells[0].lower().rstrip("s:") in ("total", "sum")
+
+
 def _parse_table(path: Path, rows: list[tuple[int, list[str]]]) -> Iterator[Shape]:
     header = next(filter(None, (_header(cells) for _, cells in rows)), None)
     columns: list[str] | None = None
@@ -255,7 +263,7 @@ def _parse_table(path: Path, rows: list[tuple[int, list[str]]]) -> Iterator[Shap
                         raise ValidationError(
                             f"{columns.count(name)} columns give {name}; keep one"
                         )
-            elif cells[0].startswith("#") or cells[0].lower().rstrip("s:") in ("total", "sum"):
+            elif _is_remark(cells):
                 continue
             elif columns:
                 yield _named_row(columns, cells)

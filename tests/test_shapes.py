@@ -34,6 +34,7 @@ def read(tmp_path, content, **storage):
         'B,K,N,M,notes\n,384,1536,128,"wide, short"\n12,64,197,197\n',
         "128,1536,384,1\n197,197,64,12",
         "Shapes\n# M,N,K,B\n128;1536;384\n\n197;197;64;12\n",
+        "#####\n#1,2,3\n#TODO!\n128,1536,384\n197,197,64,12\n",
         "128x1536x384\n197 197 64 12\n",
     ],
 )
@@ -47,6 +48,8 @@ def test_files_as_people_save_them(tmp_path, content):
         ("", "holds no shape"),
         ("m,n,k\n", "holds no shape"),
         ("m,n,k\n1,2,n/a\n", "line 2: k='n/a'"),
+        ("m,n,k\n1,2,3\n#DIV/0!,2,3\n", "line 3: m='#DIV/0!'"),
+        ("#N/A,2,3\n1,2,3\n", "line 1: '#N/A,2,3'"),
         ("m,n,k\n1,2\n", "line 2: k=''"),
         ("m,n,k\n0,2,3\n", "line 2: m=0"),
         ("m;n;k\n12.000;2;3\n", "m='12.000'"),
