@@ -3,7 +3,7 @@
 from clgemm import choice, dtypes
 from clgemm.config import Problem, RhsInfo
 from clgemm.kernels.product import Product
-from clgemm.plan import Request, products_of
+from clgemm.plan import Request, products_of, result_of
 from clgemm.profiles import Profile
 from clgemm.shapes import Shape
 from clgemm.views import Packing, View, dense
@@ -27,7 +27,8 @@ def products_for(shape: Shape, layout: RhsInfo | None) -> list[Product]:
     if layout:
         b = b._replace(packing=Packing(layout, layout.layout(n, k).stride, shape.format))
     out = _view(batch, m, n, "int32" if a.dtype in dtypes.BYTES else shape.dtype, shape.out_order)
-    return products_of(Request(a, b, mixed_precision=not shape.half_math), out)
+    request = Request(a, b, out=out, mixed_precision=not shape.half_math)
+    return products_of(request, result_of(request))
 
 
 def problem_for(profile: Profile, shape: Shape, files: choice.Files = None) -> Problem:

@@ -114,6 +114,7 @@ def test_ctrl_c_prints_what_is_done(monkeypatch):
         ("tune 8x8x8 --budget -1", "budget=-1"),
         ("tune nothing.csv", "nothing.csv"),
         ("explain 8x8x8 --as toaster", "toaster"),
+        ("explain 4x4x200000 --dtype int8", "K=200000 could overflow"),
         ("db merge nothing.json", "cannot be read"),
     ],
 )
