@@ -93,7 +93,7 @@ def cliffs() -> None:
                 grown = replace(base, **{axis: getattr(base, axis) + 1})
                 works = {"base": Workload(base, queue), "grown": Workload(grown, queue)}
                 calls = {n: on_device(clgemm.gemm, w.a, w.b(), out=w.out) for n, w in works.items()}
-                t = race(7, 0.005, **calls)
+                t = race(21, 0.004, **calls)
                 ratios[f"{_label(base)} {axis.upper()}+1"] = t["base"] / t["grown"]
     _worst("time / time with one more", ratios, round(1 / 1.2, 3))
 

@@ -169,6 +169,7 @@ def _blocked(profile: Profile, problem: Problem) -> Fields:
         if n < width:  # Narrower vectors, so that whole ones still fit the matrix.
             narrow = 8 if n >= 8 else 4 if n >= 4 else 2
             fields |= {"m0": 8 if blocks == 4 else 6, "n_blocks": 2, "n0": narrow, "k0": narrow}
+            fields["stage_rhs"] = problem.b_order != "row"  # Such short rows are a panel already.
     if n <= 3 * width and fields["n_blocks"] == 4:
         fields |= {"m0": 8, "n_blocks": 3}
     tile = fields["m0"], fields["n_blocks"] * fields["n0"]
