@@ -25,7 +25,7 @@ MAX_PROGRAMS = 512
 MAX_PLANS = 4096
 
 _COMPLETE = cl.command_execution_status.COMPLETE
-_COUNTED = frozenset([cl.Buffer, cl.Image, type(None)])
+_COUNTED = frozenset([cl.Buffer, cl.Image, cl.Event, cl.UserEvent, type(None)])
 _engines: "WeakSet[Engine]" = WeakSet()
 
 
@@ -111,7 +111,7 @@ class Engine:
             try:
                 if queue is not self._queue:
                     self._queue, self._in_order, self._last = queue, is_in_order(queue), None
-                wait = self._outstanding(queue, pending) if pending else pending
+                wait = awaited = self._outstanding(queue, pending) if pending else pending
                 if not steps:
                     event = cl.enqueue_marker(queue, wait)
                 for step in steps:
@@ -135,8 +135,9 @@ class Engine:
                         scratch.event = event
             except cl.Error as error:
                 raise DeviceError(f"{self.profile.name} refused a launch: {error}") from error
-            if self._borrowed or not _COUNTED.issuperset(map(type, buffers)):
-                self._keep(event, buffers)
+            used = buffers + awaited if awaited else buffers
+            if self._borrowed or not _COUNTED.issuperset(map(type, used)):
+                self._keep(event, used)
             written[:] = (event,)
             self._last = event if self._in_order else None
             return event
@@ -154,11 +155,15 @@ class Engine:
                 waiting.append(event)
         return waiting
 
-    def _keep(self, event: cl.Event, buffers: list[Any]) -> None:
-        """Hold pooled and shared virtual memory while it is in use: OpenCL does not count it."""
+    def _keep(self, event: cl.Event, used: list[Any]) -> None:
+        """Hold what is unsafe to drop before `event` is done.
+
+        OpenCL does not count the users of pooled and shared virtual memory, and pyopencl blocks
+        when the event of an unfinished copy from the host is dropped.
+        """
         while self._borrowed and not is_pending(self._borrowed[0][0]):
             self._borrowed.popleft()
-        if borrowed := [buffer for buffer in buffers if type(buffer) not in _COUNTED]:
+        if borrowed := [item for item in used if type(item) not in _COUNTED]:
             self._borrowed.append((event, borrowed))
 
 

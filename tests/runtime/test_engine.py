@@ -242,3 +242,28 @@ def test_a_result_written_on_another_queue_arrives_without_a_flush(queue, rng):
             assert time.monotonic() < deadline, "the work was never started"
             time.sleep(0.01)
     assert_product(out, a, b)
+
+
+# In a process of its own, because the wait that this guards against holds the interpreter's lock.
+PENDING_UPLOAD = """
+import numpy as np, pyopencl as cl, pyopencl.array as cl_array
+from clgemm import *
+
+queue, ones = default_queue(), np.ones((8, 8), np.float32)
+a, c = cl_array.to_device(queue, ones), cl_array.to_device(queue, ones)
+infos = LhsInfo(4, 4), RhsInfo(4, 4), GemmInfo(8, 8, 8)
+for run in (
+    lambda: gemm(a, a, c, out=c),
+    Gemm().configure(a, a, c, out=c).run,
+    NativeMatmulKernel().configure(a, a, c, c, 1, 1, *infos).run,
+):
+    gate = cl.UserEvent(queue.context)
+    c.add_event(cl.enqueue_copy(queue, c.data, 2 * ones, is_blocking=False, wait_for=[gate]))
+    run()
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert (c.get() == 10).all()
+"""
+
+
+def test_a_pending_upload_to_the_output_does_not_block_the_call():
+    run_python("import signal; signal.alarm(120)" + PENDING_UPLOAD)
