@@ -177,6 +177,8 @@ class GemmConfig(Record):
     def faults(self) -> Iterator[str]:
         """What is wrong whatever the problem and the device."""
         yield from choice_faults("kernel", self.kernel, KERNELS)
+        if not isinstance(self.body, str):
+            yield f"body={self.body!r} is not supported; use a name such as 'tile'"
         yield from self.lhs_info.faults(packed=self.kernel == "reshaped")
         yield from self.rhs_info.faults()
         yield from range_faults("n_blocks", self.n_blocks, 1, 16)

@@ -75,6 +75,7 @@ def test_a_neighbour_keeps_the_number_of_work_items():
         GemmConfig(body="future"),
         GemmConfig(body="blocked", stage_rhs=True, depth_block=4096, item_columns=4096),
         GemmConfig(split_k=1024),
+        GemmConfig(body={}),
     ],
 )
 def test_an_entry_that_cannot_run_here_is_passed_over(config):

@@ -1,7 +1,7 @@
 """Products of matrices and vectors that are described over raw buffers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import pyopencl as cl
 
@@ -54,9 +54,19 @@ def _origin(name: str, value: Any) -> Origin:
 
 
 class _Encoder:
+    _SIZES: ClassVar[tuple[str, ...]]
+    _FLAGS: ClassVar[tuple[str, ...]]
+
     def __init__(self, device: cl.Device, alpha: float, beta: float, label: str | None) -> None:
         self.device, self.label = require_device(device), label or type(self).__name__
         self.alpha, self.beta = scalar("alpha", alpha), scalar("beta", beta)
+
+    def _sizes(self) -> list[int]:
+        """Checked for each new plan, since the fields may be set between calls."""
+        refuse(flag_faults(self, *self._FLAGS))
+        for name in self._SIZES:
+            refuse(range_faults(name, getattr(self, name), 0))
+        return [int(getattr(self, name)) for name in self._SIZES]
 
     def _encode(
         self,
@@ -108,6 +118,9 @@ class MatrixMultiplication(_Encoder):
     result's matrices.
     """
 
+    _SIZES = "result_rows", "result_columns", "interior_columns"
+    _FLAGS = "transpose_left", "transpose_right"
+
     def __init__(
         self,
         device: cl.Device,
@@ -122,13 +135,10 @@ class MatrixMultiplication(_Encoder):
         label: str | None = None,
     ) -> None:
         super().__init__(device, alpha, beta, label)
-        refuse(range_faults("result_rows", result_rows, 0))
-        refuse(range_faults("result_columns", result_columns, 0))
-        refuse(range_faults("interior_columns", interior_columns, 0))
-        self.result_rows, self.result_columns = int(result_rows), int(result_columns)
-        self.interior_columns = int(interior_columns)
+        self.result_rows, self.result_columns = result_rows, result_columns
+        self.interior_columns = interior_columns
         self.transpose_left, self.transpose_right = transpose_left, transpose_right
-        refuse(flag_faults(self, "transpose_left", "transpose_right"))
+        self._sizes()
         self.left_origin = self.right_origin = self.result_origin = (0, 0)
         self.batch_start = 0
         self.batch_size: int | None = None
@@ -141,7 +151,7 @@ class MatrixMultiplication(_Encoder):
         result: Any,
         wait_for: Sequence[cl.Event] | None = None,
     ) -> cl.Event:
-        m, n, k = self.result_rows, self.result_columns, self.interior_columns
+        sizes = self.result_rows, self.result_columns, self.interior_columns
         start, size = self.batch_start, self.batch_size
         if not is_integer(start):
             refuse(range_faults("batch_start", start, 0))
@@ -152,14 +162,14 @@ class MatrixMultiplication(_Encoder):
         turned = self.transpose_left, self.transpose_right, False
 
         def cut(*views: View) -> list[View]:
-            count = (1, 1, 1, *views[2].shape)[-3]
+            (m, n, k), count = self._sizes(), (1, 1, 1, *views[2].shape)[-3]
             refuse(range_faults("batch_start", start, 0, max(count - (size is None), 0)))
             batch = int(start), int(count - start if size is None else size)
             sides = zip(_SIDES, views, origins, ((m, k), (k, n), (m, n)), turned, strict=True)
             return [_part(*side, *batch) for side in sides]
 
         values = {"left": left, "right": right, "result": result}
-        return self._encode(queue, values, (m, n, k, start, size, origins, turned), cut, wait_for)
+        return self._encode(queue, values, (sizes, start, size, origins, turned), cut, wait_for)
 
 
 def _columns(name: str, view: View, length: int) -> View:
@@ -173,6 +183,8 @@ def _columns(name: str, view: View, length: int) -> View:
 class MatrixVectorMultiplication(_Encoder):
     """result = alpha * op(matrix) @ vector + beta * result, where op(matrix) is rows x columns."""
 
+    _SIZES, _FLAGS = ("rows", "columns"), ("transpose",)
+
     def __init__(
         self,
         device: cl.Device,
@@ -185,10 +197,8 @@ class MatrixVectorMultiplication(_Encoder):
         label: str | None = None,
     ) -> None:
         super().__init__(device, alpha, beta, label)
-        refuse(range_faults("rows", rows, 0))
-        refuse(range_faults("columns", columns, 0))
-        self.rows, self.columns, self.transpose = int(rows), int(columns), transpose
-        refuse(flag_faults(self, "transpose"))
+        self.rows, self.columns, self.transpose = rows, columns, transpose
+        self._sizes()
 
     def encode(
         self,
@@ -198,9 +208,10 @@ class MatrixVectorMultiplication(_Encoder):
         result: Any,
         wait_for: Sequence[cl.Event] | None = None,
     ) -> cl.Event:
-        rows, columns, turned = options = self.rows, self.columns, not self.transpose
+        options = self.rows, self.columns, self.transpose
 
         def cut(x: View, weights: View, y: View) -> list[View]:
+            (rows, columns), turned = self._sizes(), not self.transpose
             source, target = _columns("vector", x, columns), _columns("result", y, rows)
             count = target.shape[0]
             if source.shape[0] not in (1, count):

@@ -124,6 +124,8 @@ def test_matrix_by_vectors(queue, rng, transpose, matrices, vectors):
         ("batch_size", -1, "batch_size=-1 is not supported"),
         ("alpha", "2", "alpha='2' is not supported"),
         ("right", ((1, 23, 51), FLOAT16), "left of type float32, right has type float16"),
+        ("result_rows", -1, "result_rows=-1"),
+        ("transpose_left", "no", "transpose_left='no'"),
         ("right", ((2, 23, 51), FLOAT32), "reach past the 2 matrices of right"),
     ],
 )
