@@ -1,7 +1,8 @@
-"""The time that calls cost the host: scripts/python scripts/bench_host.py [SECTION...]
+"""The time that calls cost the host: scripts/python scripts/benchmark_host.py [SECTION...]
 
 A call's figure is the median over bursts of its mean time in the burst, without waiting for the
-device. A new process is timed from outside, start to end, and the best of three counts.
+device. It is taken twice, as a CPU device that runs takes its time from the caller's core.
+A new process is timed from outside, start to end, and the best of three counts.
 """
 
 import os
@@ -16,6 +17,7 @@ from figures import ROOT, on_device, race, report, run_sections
 
 # isort: split
 import numpy as np
+import pyopencl as cl
 import pyopencl.array as cl_array
 
 import clgemm
@@ -34,15 +36,24 @@ def _operands(m, n, k):
     return [cl_array.Array(queue, shape, np.float32, data=memory) for shape in ((m, k), (k, n))]
 
 
-def _microseconds(calls):
+def _microseconds(calls, held):
     times = []
+    forget_plans()
     for start in range(0, len(calls), BURST):
         queue.finish()
+        gate = cl.UserEvent(queue.context)
+        cl.enqueue_marker(queue, [gate] * held)
         begun = perf_counter()
         for call in calls[start : start + BURST]:
             call()
         times.append((perf_counter() - begun) / BURST)
+        gate.set_status(cl.command_execution_status.COMPLETE)
     return median(times) * 1e6
+
+
+def _report_calls(name, calls, most):
+    for held, device in (True, "held back"), (False, "running"):
+        report(f"{name}, device {device}, us", _microseconds(calls, held), most=most)
 
 
 def _new_process(**variables):
@@ -65,15 +76,14 @@ def repeated():
         ("encode", partial(encode, queue, a, b, out), 40),
         ("Gemm.run, one launch", partial(clgemm.Gemm().configure(a, b, out=out).run, queue), 10),
     ):
-        report(f"{name}, us", _microseconds([call] * 40 * BURST), most=most)
+        _report_calls(name, [call] * 40 * BURST, most)
 
 
 def unseen():
     for axis, name in enumerate("MNK"):
         shapes = (np.roll((size, 64, 64), axis).tolist() for size in range(1, 4097))
         calls = [partial(clgemm.gemm, *_operands(*shape)) for shape in shapes]
-        forget_plans()
-        report(f"gemm with an unseen {name}, us", _microseconds(calls), most=150)
+        _report_calls(f"gemm with an unseen {name}", calls, 150)
 
 
 def start():

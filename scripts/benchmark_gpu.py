@@ -1,4 +1,4 @@
-"""Measure an NVIDIA GPU against its speed targets: scripts/python scripts/bench_gpu.py [SECTION...]
+"""An NVIDIA GPU against its speed targets: scripts/python scripts/benchmark_gpu.py [SECTION...]
 
 Each time is the median of 50 back-to-back calls and one wait, in turns with the peers, and each
 result is checked. It needs CLBlast, and PyTorch for its copy of cuBLAS. A missed target fails it.
