@@ -108,6 +108,8 @@ class Engine:
             pending = [*wait, *written]
             if scratch and scratch.event and is_pending(scratch.event):
                 pending.append(scratch.event)
+            counted = _COUNTED.issuperset(map(type, buffers))
+            virtual = not counted and any(hasattr(buffer, "svm_ptr") for buffer in buffers)
             try:
                 if queue is not self._queue:
                     self._queue, self._in_order, self._last = queue, is_in_order(queue), None
@@ -119,6 +121,10 @@ class Engine:
                         buffers[IMAGE], wait = export_image(queue, step, buffers[step.slot], wait)
                         continue
                     program, head, scaled, slots, local_bytes, global_size, local_size = step
+                    if virtual:
+                        # NVIDIA's driver remembers such an argument after it is replaced and freed.
+                        name = program.kernel.function_name
+                        program = Program(cl.Kernel(program.built, name), program.max_group)
                     kernel = program.kernel
                     # set_arg tries every other type before bytes, which takes 7 us.
                     kernel._set_arg_buf(0, head + (scalars if scaled else PLAIN_SCALARS))
@@ -135,9 +141,8 @@ class Engine:
                         scratch.event = event
             except cl.Error as error:
                 raise DeviceError(f"{self.profile.name} refused a launch: {error}") from error
-            used = buffers + awaited if awaited else buffers
-            if self._borrowed or not _COUNTED.issuperset(map(type, used)):
-                self._keep(event, used)
+            if self._borrowed or awaited or not counted:
+                self._keep(event, [*buffers, *awaited])
             written[:] = (event,)
             self._last = event if self._in_order else None
             return event
