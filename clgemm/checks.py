@@ -45,6 +45,11 @@ def flag_faults(record: object, *names: str) -> Iterator[str]:
             yield f"{name}={value!r} is not supported; use True or False"
 
 
+def require_bool(name: str, value: object) -> None:
+    if value is not True and value is not False:
+        raise ValidationError(f"{name}={value!r}; use True or False")
+
+
 def record_faults(name: str, value: Any, kind: type, *arguments: object) -> Iterator[str]:
     """The faults of a value that should be one of our records."""
     if not isinstance(value, kind):

@@ -13,7 +13,7 @@ from clgemm.api.call import Call, Ready
 from clgemm.api.operands import Operand, find_queue, new_array
 from clgemm.api.packed import PackedMatrix, pack, take_snapshot
 from clgemm.api.repeat import repeat
-from clgemm.checks import MAX_SIZE, is_integer, range_faults, record_faults
+from clgemm.checks import MAX_SIZE, is_integer, range_faults, record_faults, require_bool
 from clgemm.config import GemmConfig, rhs_fields
 from clgemm.errors import ValidationError, refuse
 from clgemm.kernels.depthwise import is_direct
@@ -127,8 +127,7 @@ def conv2d(
         w, shape, groups = w.weights, w.shape, w.groups
     else:
         groups = 1 if groups is None else _groups(groups)
-    if mixed_precision is not True and mixed_precision is not False:
-        raise ValidationError(f"mixed_precision={mixed_precision!r}; use True or False")
+    require_bool("mixed_precision", mixed_precision)
     if config is not None:
         refuse(record_faults("config", config, GemmConfig))
     name, upper, lower = resolve(activation)

@@ -9,7 +9,7 @@ from clgemm.activation import Activation, resolve
 from clgemm.api.call import Call, Ready
 from clgemm.api.operands import find_queue
 from clgemm.api.repeat import repeat
-from clgemm.checks import record_faults, scalar
+from clgemm.checks import record_faults, require_bool, scalar
 from clgemm.config import GemmConfig
 from clgemm.dtypes import BYTES
 from clgemm.errors import ValidationError, refuse
@@ -48,8 +48,7 @@ def make_request(
             f"alpha={alpha}, c and activation={activation!r} are not supported for {a.dtype}; "
             "use bias alone, or quantized_gemm"
         )
-    if mixed_precision is not True and mixed_precision is not False:
-        raise ValidationError(f"mixed_precision={mixed_precision!r}; use True or False")
+    require_bool("mixed_precision", mixed_precision)
     if config is not None:
         refuse(record_faults("config", config, GemmConfig))
     request = Request(a, b, c, bias, out, name, beta != 0, mixed_precision, config)

@@ -7,7 +7,7 @@ import pyopencl as cl
 from clgemm import dtypes
 from clgemm.api.objects import WindowedKernel, verdict
 from clgemm.api.operands import view_of
-from clgemm.checks import record_faults
+from clgemm.checks import record_faults, require_bool
 from clgemm.config import LhsInfo, RhsInfo
 from clgemm.errors import Status, ValidationError, refuse
 from clgemm.kernels.limits import packing_faults
@@ -36,8 +36,7 @@ def _plan(
     source, target = view_of(name, plain), view_of("out", packed)
     if name == "a":
         refuse(record_faults("lhs_info", info, LhsInfo))
-        if planes is not True and planes is not False:
-            raise ValidationError(f"reinterpret_input_as_3d={planes!r}; use True or False")
+        require_bool("reinterpret_input_as_3d", planes)
         require_rank(name, source, 2 + planes, 4)
         shape = info.packed_shape(source.shape, planes)
     else:

@@ -26,7 +26,7 @@ def peak_flops(queue: cl.CommandQueue, halves: bool = False) -> float:
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     zeros = np.zeros((chains + 1) * width, np.float32)
     out = allocate(queue.context, zeros.nbytes, flags, zeros)
-    kernel = cl.Kernel(program.kernel.program, "peak")
+    kernel = program.new_kernel()
     launch = Contestant(
         lambda: cl.enqueue_nd_range_kernel(queue, kernel, (items,), (group,)), queue.finish
     )

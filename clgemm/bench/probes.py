@@ -27,7 +27,7 @@ def _stream(queue: cl.CommandQueue, size: int, copy: bool) -> tuple[Contestant, 
     size = items * count * 4 * width * _STREAMS
     source, target = allocate(queue.context, size), allocate(queue.context, size if copy else 64)
     cl.enqueue_fill_buffer(queue, source, _ONE, 0, size).wait()
-    kernel = cl.Kernel(program.kernel.program, "stream")
+    kernel = program.new_kernel()
     sizes = np.array([items * count, count, 1 if profile.is_cpu else items], np.int32)
     kernel.set_args(source, target, *sizes)
 

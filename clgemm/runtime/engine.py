@@ -123,8 +123,7 @@ class Engine:
                     program, head, scaled, slots, local_bytes, global_size, local_size = step
                     if virtual:
                         # NVIDIA's driver remembers such an argument after it is replaced and freed.
-                        name = program.kernel.function_name
-                        program = Program(cl.Kernel(program.built, name), program.max_group)
+                        program = Program(program.new_kernel(), program.max_group)
                     kernel = program.kernel
                     # set_arg tries every other type before bytes, which takes 7 us.
                     kernel._set_arg_buf(0, head + (scalars if scaled else PLAIN_SCALARS))

@@ -38,6 +38,10 @@ class Program:
     built: Any = None  # Intel's runtime disowns `kernel.program` once this is dropped.
     local_bytes: int = 0  # what its __local argument is set to, which is slow to do again
 
+    def new_kernel(self) -> Any:
+        """Another object for the same kernel, with arguments of its own."""
+        return cl.Kernel(self.built, self.kernel.function_name)
+
 
 @cache
 def _read(name: str) -> str:

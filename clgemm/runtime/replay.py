@@ -46,7 +46,7 @@ class Replay:
         """Made at the first repeat: a kernel object takes longer to make than a plan."""
         launches = []
         for program, head, scaled, slots, local_bytes, global_size, local_size in self._steps:
-            kernel: Any = cl.Kernel(program.kernel.program, program.kernel.function_name)
+            kernel = program.new_kernel()
             kernel._set_arg_buf(0, head + (self._scalars if scaled else PLAIN_SCALARS))
             local = [cl.LocalMemory(local_bytes)] if local_bytes else []
             for index, value in enumerate([self._buffers[slot] for slot in slots] + local, 1):
