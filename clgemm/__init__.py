@@ -4,26 +4,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from clgemm import layout
-from clgemm.activation import Activation
-from clgemm.api.convolution import PackedFilter, conv2d, pack_conv2d
+from clgemm.api.conv2d import PackedFilter, conv2d, pack_conv2d
 from clgemm.api.encoders import MatrixMultiplication, MatrixVectorMultiplication
 from clgemm.api.gemm import gemm
+from clgemm.api.gemm_object import Gemm
 from clgemm.api.matmul_kernels import (
     NativeMatmulKernel,
     ReshapedMatmulKernel,
     ReshapedRhsMatmulKernel,
 )
 from clgemm.api.packed import PackedMatrix, QuantizedMatrix, pack, pack_gguf
-from clgemm.api.quantized import quantized_gemm
+from clgemm.api.quantized_gemm import quantized_gemm
 from clgemm.api.reshape_kernels import ReshapeLhsKernel, ReshapeRhsKernel
-from clgemm.api.whole import Gemm
-from clgemm.config import GemmConfig, GemmInfo, LhsInfo, RhsInfo
-from clgemm.descriptors import Matrix, MatrixDescriptor, Vector, VectorDescriptor
-from clgemm.errors import DeviceError, Error, Status, ValidationError
-from clgemm.kernels.window import Window
-from clgemm.runtime import environment
-from clgemm.runtime.devices import default_queue
-from clgemm.shapes import Shape
+from clgemm.core.activation import Activation
+from clgemm.core.config import GemmConfig, GemmInfo, LhsInfo, RhsInfo
+from clgemm.core.descriptors import Matrix, MatrixDescriptor, Vector, VectorDescriptor
+from clgemm.core.errors import DeviceError, Error, Status, ValidationError
+from clgemm.device import environment
+from clgemm.device.discovery import default_queue
+from clgemm.selection.shapes import Shape
+from clgemm.stages.window import Window
 
 if TYPE_CHECKING:
     from clgemm.tuner import record_shapes, tune

@@ -14,11 +14,11 @@ PITFALLS, EVENTS = "tests/api/test_pitfalls.py", "tests/runtime/test_engine.py"
 # The file, its text, the fault, and the test that has to notice.
 FAULTS = {
     "a tail mask": (
-        *("cl_kernels/epilogue.cl", "min(N0, p.n - start)", "N0"),
+        *("cl_kernels/shared/epilogue.cl", "min(N0, p.n - start)", "N0"),
         f"{PITFALLS}::test_padding_is_not_read_and_neighbours_are_not_written[packed]",
     ),
     "the beta term": (
-        *("cl_kernels/epilogue.cl", "x += p.beta * added;", "x += added;"),
+        *("cl_kernels/shared/epilogue.cl", "x += p.beta * added;", "x += added;"),
         f"{PITFALLS}::test_tails_on_every_side[default-37-51-23]",
     ),
     "an event dependency": (

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import clgemm
-from clgemm.runtime import devices
+from clgemm.device import discovery
 from clgemm.runtime.engine import engine_for
 from tests.paths import PATHS, Multiplier, gpu_fields
 
@@ -63,7 +63,7 @@ def queue():
 
 @pytest.fixture(scope="session")
 def profile(queue):
-    return devices.profile_of(queue.device)
+    return discovery.profile_of(queue.device)
 
 
 @pytest.fixture
@@ -84,16 +84,16 @@ def pretend(engine, profile, monkeypatch):
 
     def change(**fields):
         changed = replace(profile, **fields)
-        monkeypatch.setattr(devices, "read_profile", lambda device: changed)
+        monkeypatch.setattr(discovery, "read_profile", lambda device: changed)
         monkeypatch.setattr(engine, "profile", changed)
         monkeypatch.setattr(engine, "plans", {})
-        devices.profile_of.cache_clear()
+        discovery.profile_of.cache_clear()
         # Or PoCL compiles anew for each work-group size that a GPU's plans ask for.
         monkeypatch.setenv("POCL_WORK_GROUP_SPECIALIZATION", "0")
         return changed
 
     yield change
-    devices.profile_of.cache_clear()
+    discovery.profile_of.cache_clear()
 
 
 @pytest.fixture(params=PATHS, ids=lambda path: path.name)

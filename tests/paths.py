@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import clgemm
-from clgemm import heuristics
-from clgemm.config import KERNELS, VECTOR_WIDTHS, GemmConfig, Problem, rhs_fields
-from clgemm.kernels.bodies import BODIES
-from clgemm.kernels.limits import config_faults
+from clgemm.core.config import KERNELS, VECTOR_WIDTHS, GemmConfig, Problem, rhs_fields
+from clgemm.selection import heuristics
+from clgemm.stages.bodies import BODIES
+from clgemm.stages.limits import config_faults
 from tests.support import FLOAT32, FLOATS, to_device, to_host
 
 _FLAGS = "lhs_transpose", "lhs_interleave", "rhs_transpose", "rhs_interleave", "export_to_image"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import clgemm
-from clgemm.activation import ACTIVATIONS, ALIASES
+from clgemm.core.activation import ACTIVATIONS, ALIASES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("examples/*.md")]

@@ -8,11 +8,17 @@ from tests.support import ROOT, run_python
 
 # A part of the package may import only the parts before it.
 ORDER = """
-    errors checks dtypes activation hardware layout config views descriptors profiles
-    quantization shapes database runtime kernels heuristics choice plan api bench tuner cli
+    checks layout core device weights runtime stages selection plan api bench tuner cli
     __init__ __main__
 """.split()  # noqa: SIM905
 PACKAGE = ROOT / "clgemm"
+
+
+def part_of(module):
+    """Layouts lie between core's checks and the rest of it."""
+    if module.startswith(("clgemm.core.errors", "clgemm.core.checks")):
+        return "checks"
+    return f"{module}.".split(".")[1]
 
 
 def wrong_way(part, source):
@@ -24,7 +30,7 @@ def wrong_way(part, source):
             names += [f"{node.module}.{alias.name}" for alias in node.names]
         elif isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
-    parts = {f"{name}.".split(".")[1] for name in names if name.split(".")[0] == "clgemm"}
+    parts = {part_of(name) for name in names if name.split(".")[0] == "clgemm"}
     return parts - set(ORDER[: ORDER.index(part) + 1])
 
 
@@ -37,6 +43,11 @@ def test_no_module_imports_from_a_later_part():
     }
     assert len(found) > len(ORDER)
     assert not {path: parts for path, parts in found.items() if parts}
+
+
+def test_no_two_files_share_a_name():
+    files = [*PACKAGE.rglob("[!_]*.py"), *(ROOT / "cl_kernels").rglob("*.cl")]
+    assert len({path.name for path in files}) == len(files) > 50
 
 
 @pytest.mark.parametrize(

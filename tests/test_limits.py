@@ -6,7 +6,7 @@ import pyopencl.array as cl_array
 import pytest
 
 import clgemm
-from clgemm.checks import MAX_INDEX, MAX_SIZE
+from clgemm.core.checks import MAX_INDEX, MAX_SIZE
 from clgemm.plan.batches import MAX_LOOPS
 from tests.support import ROOT, assert_product, random, run_python
 

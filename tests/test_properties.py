@@ -11,9 +11,9 @@ import numpy as np
 import pyopencl as cl
 
 import clgemm
-from clgemm import heuristics
-from clgemm.config import VECTOR_WIDTHS, Problem
-from clgemm.kernels.bodies import BODIES
+from clgemm.core.config import VECTOR_WIDTHS, Problem
+from clgemm.selection import heuristics
+from clgemm.stages.bodies import BODIES
 from tests import support
 from tests.paths import draw_config, gpu_fields
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Guarded, assert_product

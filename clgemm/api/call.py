@@ -17,13 +17,13 @@ from clgemm.api.operands import (
     require_apart,
     require_context,
 )
-from clgemm.errors import ValidationError
+from clgemm.core.errors import ValidationError
+from clgemm.core.views import View, dense, require_allocatable, require_distinct_elements
 from clgemm.plan import Plan
 from clgemm.runtime.engine import Bound, Engine, engine_of
 from clgemm.runtime.images import Export
 from clgemm.runtime.launch import OUT, SLOT_COUNT
 from clgemm.runtime.scratch import Needs
-from clgemm.views import View, dense, require_allocatable, require_distinct_elements
 
 
 class Ready(NamedTuple):

@@ -5,16 +5,16 @@ from typing import Any, ClassVar
 
 import pyopencl as cl
 
-from clgemm import dtypes
 from clgemm.api.call import Call
 from clgemm.api.gemm import INPUTS, check_call
 from clgemm.api.objects import require_device
 from clgemm.api.operands import find_queue, require_on_device
 from clgemm.api.repeat import repeat
-from clgemm.checks import flag_faults, is_integer, range_faults, scalar
-from clgemm.errors import ValidationError, refuse
+from clgemm.core import dtypes
+from clgemm.core.checks import flag_faults, is_integer, range_faults, scalar
+from clgemm.core.errors import ValidationError, refuse
+from clgemm.core.views import View
 from clgemm.layout import RowMajor
-from clgemm.views import View
 
 Origin = tuple[int, int]
 _SIDES = "left", "right", "result"

@@ -5,19 +5,19 @@ from typing import Any
 
 import pyopencl as cl
 
-from clgemm.activation import Activation, resolve
 from clgemm.api.call import Call, Ready
 from clgemm.api.operands import find_queue
 from clgemm.api.repeat import repeat
-from clgemm.checks import record_faults, require_bool, scalar
-from clgemm.config import GemmConfig
-from clgemm.dtypes import BYTES
-from clgemm.errors import ValidationError, refuse
+from clgemm.core.activation import Activation, resolve
+from clgemm.core.checks import record_faults, require_bool, scalar
+from clgemm.core.config import GemmConfig
+from clgemm.core.dtypes import BYTES
+from clgemm.core.errors import ValidationError, refuse
+from clgemm.core.views import View
+from clgemm.device.profiles import Profile
 from clgemm.plan import Plan, Request, plan_products, products_of, result_of
-from clgemm.profiles import Profile
 from clgemm.runtime.engine import Engine
 from clgemm.runtime.launch import OUT, pack_scalars
-from clgemm.views import View
 
 INPUTS = ("a", "b", "c", "bias")
 # Options of these types cannot change, and equal ones mean the same.

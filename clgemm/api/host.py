@@ -7,10 +7,10 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from clgemm.api.operands import Operand
-from clgemm.errors import DeviceError, ValidationError
-from clgemm.profiles import Profile
+from clgemm.core.errors import DeviceError, ValidationError
+from clgemm.core.views import View, span
+from clgemm.device.profiles import Profile
 from clgemm.runtime.scratch import allocate
-from clgemm.views import View, span
 
 _FLAGS = cl.mem_flags
 

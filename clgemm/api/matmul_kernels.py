@@ -5,24 +5,25 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import pyopencl as cl
 
-from clgemm import dtypes, heuristics
-from clgemm.activation import resolve
 from clgemm.api.objects import WindowedKernel, verdict
 from clgemm.api.operands import view_of
 from clgemm.api.reshape_kernels import require_packed, require_rank
-from clgemm.checks import record_faults, scalar
-from clgemm.config import GemmConfig, GemmInfo, LhsInfo, RhsInfo, rhs_fields
-from clgemm.errors import Status, ValidationError, refuse
-from clgemm.kernels.epilogue import reduce_stage
-from clgemm.kernels.limits import config_faults
-from clgemm.kernels.multiply import multiply_stage
-from clgemm.kernels.product import ABSENT, Access, Product
-from clgemm.kernels.window import Stage
-from clgemm.plan.operands import matrix_access
-from clgemm.profiles import Profile
+from clgemm.core import dtypes
+from clgemm.core.activation import resolve
+from clgemm.core.checks import record_faults, scalar
+from clgemm.core.config import GemmConfig, GemmInfo, LhsInfo, RhsInfo, rhs_fields
+from clgemm.core.errors import Status, ValidationError, refuse
+from clgemm.core.views import View, element_strides, require_distinct_elements
+from clgemm.device.profiles import Profile
+from clgemm.plan.matmul import matrix_access
 from clgemm.runtime.images import Export, image_faults, pixel_size
 from clgemm.runtime.launch import IMAGE, OUT, A, B, C, pack_scalars
-from clgemm.views import View, element_strides, require_distinct_elements
+from clgemm.selection import heuristics
+from clgemm.stages.epilogue import reduce_stage
+from clgemm.stages.limits import config_faults
+from clgemm.stages.multiply import multiply_stage
+from clgemm.stages.product import ABSENT, Access, Product
+from clgemm.stages.window import Stage
 
 Self = TypeVar("Self", bound="_MatmulKernel")
 

@@ -15,14 +15,14 @@ from clgemm.api.operands import (
     require_context,
     require_on_device,
 )
-from clgemm.errors import Status, ValidationError, refuse
-from clgemm.kernels.window import Stage, Window
-from clgemm.profiles import ANY_DEVICE, Profile
-from clgemm.runtime.devices import profile_of
+from clgemm.core.errors import Status, ValidationError, refuse
+from clgemm.device.discovery import profile_of
+from clgemm.device.profiles import ANY_DEVICE, Profile
 from clgemm.runtime.engine import Bound, Engine, engine_for
 from clgemm.runtime.images import Export
 from clgemm.runtime.launch import OUT, PLAIN_SCALARS, SLOT_COUNT
 from clgemm.runtime.scratch import is_pending
+from clgemm.stages.window import Stage, Window
 
 # The inputs by name, in slot order from A, and then "out".
 Values = Mapping[str, Any]

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import pyopencl as cl
 from pyopencl.array import Array
 
-from clgemm.descriptors import Described, MatrixDescriptor, VectorDescriptor
-from clgemm.dtypes import DType, as_dtype
-from clgemm.errors import DeviceError, ValidationError
-from clgemm.runtime.devices import default_queue
+from clgemm.core.descriptors import Described, MatrixDescriptor, VectorDescriptor
+from clgemm.core.dtypes import DType, as_dtype
+from clgemm.core.errors import DeviceError, ValidationError
+from clgemm.core.views import View, dense, overlap
+from clgemm.device.discovery import default_queue
 from clgemm.runtime.scratch import allocate
-from clgemm.views import View, dense, overlap
 
 _BUFFER: Any = cl.MemoryObjectHolder
 

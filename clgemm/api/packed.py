@@ -7,20 +7,24 @@ import numpy as np
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from clgemm import dtypes
 from clgemm.api.call import Call, Ready
 from clgemm.api.operands import Operand, Stored, find_queue, new_array, on_device
-from clgemm.checks import flag_faults, record_faults
-from clgemm.choice import choose_packing
-from clgemm.config import GemmConfig, RhsInfo
-from clgemm.errors import ValidationError, refuse
-from clgemm.kernels.limits import packing_faults
+from clgemm.core import dtypes
+from clgemm.core.checks import flag_faults, record_faults
+from clgemm.core.config import GemmConfig, RhsInfo
+from clgemm.core.errors import ValidationError, refuse
+from clgemm.core.views import Packing, View, dense, require_allocatable
+from clgemm.device.profiles import Profile
 from clgemm.plan import Plan
 from clgemm.plan.reshape import reshape_stages
-from clgemm.profiles import Profile
-from clgemm.quantization.formats import FORMATS, INT8_ROWS, QUANTIZERS
-from clgemm.quantization.panels import Panels
-from clgemm.quantization.weights import (
+from clgemm.runtime.engine import engine_for
+from clgemm.runtime.images import Export, export_image, image_stride, pixel_size
+from clgemm.runtime.launch import PLAIN_SCALARS
+from clgemm.runtime.pages import prefer_huge_pages
+from clgemm.runtime.scratch import is_in_order
+from clgemm.selection.choice import choose_packing
+from clgemm.stages.limits import packing_faults
+from clgemm.weights.conversion import (
     Writer,
     find_format,
     gguf_shape,
@@ -28,12 +32,8 @@ from clgemm.quantization.weights import (
     write_gguf,
     write_quantized,
 )
-from clgemm.runtime.engine import engine_for
-from clgemm.runtime.images import Export, export_image, image_stride, pixel_size
-from clgemm.runtime.launch import PLAIN_SCALARS
-from clgemm.runtime.pages import prefer_huge_pages
-from clgemm.runtime.scratch import is_in_order
-from clgemm.views import Packing, View, dense, require_allocatable
+from clgemm.weights.formats import FORMATS, INT8_ROWS, QUANTIZERS
+from clgemm.weights.panels import Panels
 
 
 class PackedMatrix(Stored):

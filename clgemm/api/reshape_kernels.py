@@ -4,17 +4,17 @@ from typing import Any
 
 import pyopencl as cl
 
-from clgemm import dtypes
 from clgemm.api.objects import WindowedKernel, verdict
 from clgemm.api.operands import view_of
-from clgemm.checks import record_faults, require_bool
-from clgemm.config import LhsInfo, RhsInfo
-from clgemm.errors import Status, ValidationError, refuse
-from clgemm.kernels.limits import packing_faults
-from clgemm.kernels.window import Stage
+from clgemm.core import dtypes
+from clgemm.core.checks import record_faults, require_bool
+from clgemm.core.config import LhsInfo, RhsInfo
+from clgemm.core.errors import Status, ValidationError, refuse
+from clgemm.core.views import View, require_distinct_elements
+from clgemm.device.profiles import Profile
 from clgemm.plan.reshape import reshape_stages
-from clgemm.profiles import Profile
-from clgemm.views import View, require_distinct_elements
+from clgemm.stages.limits import packing_faults
+from clgemm.stages.window import Stage
 
 
 def require_rank(name: str, view: View, low: int, high: int) -> None:

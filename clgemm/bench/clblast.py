@@ -13,7 +13,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from clgemm.bench.timer import Contestant, sample, take_turn
-from clgemm.errors import DeviceError, ValidationError
+from clgemm.core.errors import DeviceError, ValidationError
 
 # The values of clblast_c.h's enumerations.
 _ROW_MAJOR, _PLAIN, _TRANSPOSED, _CROSS_CORRELATION = map(ctypes.c_int, (101, 111, 112, 151))

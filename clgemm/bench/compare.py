@@ -17,9 +17,9 @@ from clgemm.api.gemm import gemm
 from clgemm.bench import clblast
 from clgemm.bench.timer import Contestant, means_by_group, sample, time_interleaved
 from clgemm.bench.workload import Workload
-from clgemm.errors import Error
-from clgemm.runtime.devices import all_devices, open_queue, profile_of
-from clgemm.shapes import Shape
+from clgemm.core.errors import Error
+from clgemm.device.discovery import all_devices, open_queue, profile_of
+from clgemm.selection.shapes import Shape
 
 OURS = "clgemm"
 PEERS = ("numpy", "clblast")

@@ -5,8 +5,8 @@ import pyopencl as cl
 
 from clgemm.bench.timer import Contestant, sample, time_interleaved
 from clgemm.runtime.engine import engine_for
-from clgemm.runtime.programs import Source
 from clgemm.runtime.scratch import allocate
+from clgemm.runtime.sources import Source
 
 _DEPTH = 8
 _LAUNCH_SECONDS = 0.02  # Long against a launch, and short against a watchdog.

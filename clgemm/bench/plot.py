@@ -5,8 +5,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from clgemm.bench.compare import OURS, PEERS, Comparison
-from clgemm.checks import choice_faults
-from clgemm.errors import Error, ValidationError, refuse
+from clgemm.core.checks import choice_faults
+from clgemm.core.errors import Error, ValidationError, refuse
 
 MAX_BARS = 200
 _COLOURS = dict(zip((OURS, *PEERS), ("#0b6fb8", "#9aa3ab", "#e39b2d"), strict=True))

@@ -5,8 +5,8 @@ import pyopencl as cl
 
 from clgemm.bench.timer import Contestant, time_interleaved
 from clgemm.runtime.engine import engine_for
-from clgemm.runtime.programs import Source
 from clgemm.runtime.scratch import allocate
+from clgemm.runtime.sources import Source
 
 DEFAULT_BYTES = 2**28  # past every cache
 _STREAMS = 4

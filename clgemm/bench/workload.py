@@ -8,14 +8,14 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
-from clgemm import dtypes
 from clgemm.api.packed import pack, pack_gguf
 from clgemm.bench.verify import Array, Reference
-from clgemm.config import GemmConfig
-from clgemm.errors import DeviceError, ValidationError
-from clgemm.quantization.formats import BLOCK, QUANTIZERS, Format, format_named, rounds_rows
-from clgemm.runtime.devices import profile_of
-from clgemm.shapes import Shape
+from clgemm.core import dtypes
+from clgemm.core.config import GemmConfig
+from clgemm.core.errors import DeviceError, ValidationError
+from clgemm.device.discovery import profile_of
+from clgemm.selection.shapes import Shape
+from clgemm.weights.formats import BLOCK, QUANTIZERS, Format, format_named, rounds_rows
 
 
 def require_room(shape: Shape, device: cl.Device) -> None:

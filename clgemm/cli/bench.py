@@ -17,10 +17,10 @@ from clgemm.bench.compare import (
 )
 from clgemm.bench.plot import require_plot, save_plot
 from clgemm.bench.workload import require_room
-from clgemm.checks import choice_faults
 from clgemm.cli import common
-from clgemm.errors import Error, refuse
-from clgemm.runtime.devices import describe
+from clgemm.core.checks import choice_faults
+from clgemm.core.errors import Error, refuse
+from clgemm.device.discovery import describe
 
 _NAMES = {"numpy": "NumPy", "clblast": "CLBlast"}
 

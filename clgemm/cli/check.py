@@ -10,7 +10,7 @@ from typing import Any
 import click
 import pyopencl as cl
 
-from clgemm.bench.check import Speed, measure_limits, run_trial, speeds, trials
+from clgemm.bench.trials import Speed, measure_limits, run_trial, speeds, trials
 from clgemm.cli.common import (
     device_option,
     echo_json,
@@ -20,7 +20,7 @@ from clgemm.cli.common import (
     shape_json,
     show_time,
 )
-from clgemm.runtime.devices import profile_of
+from clgemm.device.discovery import profile_of
 
 
 def _versions(device: cl.Device) -> dict[str, str]:

@@ -15,11 +15,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 from rich.text import Text
 
-from clgemm.config import GemmConfig
-from clgemm.database import brief
-from clgemm.errors import Error
-from clgemm.runtime.devices import find_device, open_queue
-from clgemm.shapes import FORMATS, TYPES, Shape, read_shapes
+from clgemm.core.config import GemmConfig
+from clgemm.core.errors import Error
+from clgemm.device.discovery import find_device, open_queue
+from clgemm.selection.database import brief
+from clgemm.selection.shapes import FORMATS, TYPES, Shape, read_shapes
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
-from clgemm import database
 from clgemm.cli import common
-from clgemm.errors import ValidationError
-from clgemm.runtime.devices import find_device, profile_of
+from clgemm.core.errors import ValidationError
+from clgemm.device.discovery import find_device, profile_of
+from clgemm.selection import database
 
 
 def _model(device: str | None) -> str | None:

@@ -4,10 +4,10 @@ from dataclasses import asdict
 
 import click
 
-from clgemm import database
 from clgemm.cli.common import device_option, echo_json, json_option
-from clgemm.profiles import Profile
-from clgemm.runtime.devices import all_devices, find_device, profile_of
+from clgemm.device.discovery import all_devices, find_device, profile_of
+from clgemm.device.profiles import Profile
+from clgemm.selection import database
 
 
 def _features(profile: Profile) -> list[str]:

@@ -4,15 +4,15 @@ from typing import Any
 
 import click
 
-from clgemm.choice import Choice, choose
 from clgemm.cli import common
-from clgemm.config import GemmConfig
-from clgemm.errors import ValidationError
+from clgemm.core.config import GemmConfig
+from clgemm.core.errors import ValidationError
+from clgemm.device.discovery import find_device, profile_of
+from clgemm.device.profiles import Profile, named_profile
 from clgemm.plan import plan_products
-from clgemm.profiles import Profile, named_profile
-from clgemm.runtime.devices import find_device, profile_of
 from clgemm.runtime.launch import Launch
-from clgemm.shapes import Shape
+from clgemm.selection.choice import Choice, choose
+from clgemm.selection.shapes import Shape
 from clgemm.tuner.problems import problem_for, products_for
 
 

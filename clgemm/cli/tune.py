@@ -8,9 +8,9 @@ import click
 
 from clgemm import tuner
 from clgemm.cli import common
-from clgemm.errors import Error
-from clgemm.runtime.devices import describe, profile_of
-from clgemm.shapes import Shape
+from clgemm.core.errors import Error
+from clgemm.device.discovery import describe, profile_of
+from clgemm.selection.shapes import Shape
 from clgemm.tuner.session import DEFAULT_BUDGET, Result, output_path
 
 _INTERRUPTED = 130

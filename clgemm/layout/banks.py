@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from colorsys import hls_to_rgb
 from typing import TYPE_CHECKING
 
-from clgemm.checks import choice_faults, range_faults
-from clgemm.errors import refuse
+from clgemm.core.checks import choice_faults, range_faults
+from clgemm.core.errors import refuse
 from clgemm.layout.base import Coordinate, Extent, Layout
 from clgemm.layout.swizzled import ELEMENT_BITS
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from clgemm.checks import Record, ceil_div, round_up
+from clgemm.core.checks import Record, ceil_div, round_up
 from clgemm.layout.base import Coordinate, Extent, Index, widen
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from clgemm.checks import Record
+from clgemm.core.checks import Record
 from clgemm.layout.base import Coordinate, Extent, Index, widen
 
 

@@ -8,8 +8,8 @@ equal those of CUTLASS's layouts of the same names.
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar
 
-from clgemm.checks import Record, choice_faults
-from clgemm.errors import refuse
+from clgemm.core.checks import Record, choice_faults
+from clgemm.core.errors import refuse
 from clgemm.layout.base import Coordinate, Extent, Index, widen
 
 SLOT_BITS = 128

@@ -1,8 +1,8 @@
 """The one planner: operands -> product -> config -> launches, each a printable value."""
 
-from clgemm.kernels.limits import config_faults
-from clgemm.plan.operands import Request, products_of, result_of
-from clgemm.plan.steps import Plan, plan_products
+from clgemm.plan.matmul import Request, products_of, result_of
+from clgemm.plan.products import Plan, plan_products
+from clgemm.stages.limits import config_faults
 
 __all__ = [
     "Plan",

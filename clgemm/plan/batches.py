@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import product
 from math import prod
 
-from clgemm.errors import ValidationError
+from clgemm.core.errors import ValidationError
 
 MAX_LOOPS = 1024
 

@@ -5,22 +5,11 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from clgemm import dtypes, heuristics
-from clgemm.checks import MAX_SIZE, ceil_div, round_up
-from clgemm.config import GemmConfig, RhsInfo
-from clgemm.errors import ValidationError
-from clgemm.kernels.depthwise import depthwise_stage, is_direct
-from clgemm.kernels.epilogue import reduce_width
-from clgemm.kernels.pad import pad_stage
-from clgemm.kernels.product import ABSENT, Access, Patches, Product
-from clgemm.kernels.tensors import Axis, Tensor
-from clgemm.plan.batches import merge_levels
-from clgemm.plan.operands import matrix_strides
-from clgemm.plan.steps import Plan, plan_products
-from clgemm.profiles import Profile
-from clgemm.runtime.images import Export
-from clgemm.runtime.launch import BIAS, OUT, PACKED_A, SCALES, A, B, C, Launch
-from clgemm.views import (
+from clgemm.core import dtypes
+from clgemm.core.checks import MAX_SIZE, ceil_div, round_up
+from clgemm.core.config import GemmConfig, RhsInfo
+from clgemm.core.errors import ValidationError
+from clgemm.core.views import (
     View,
     dense,
     dense_strides,
@@ -28,6 +17,18 @@ from clgemm.views import (
     require_allocatable,
     require_distinct_elements,
 )
+from clgemm.device.profiles import Profile
+from clgemm.plan.batches import merge_levels
+from clgemm.plan.matmul import matrix_strides
+from clgemm.plan.products import Plan, plan_products
+from clgemm.runtime.images import Export
+from clgemm.runtime.launch import BIAS, OUT, PACKED_A, SCALES, A, B, C, Launch
+from clgemm.selection import heuristics
+from clgemm.stages.depthwise import depthwise_stage, is_direct
+from clgemm.stages.epilogue import reduce_width
+from clgemm.stages.nhwc import Axis, Tensor
+from clgemm.stages.pad import pad_stage
+from clgemm.stages.product import ABSENT, Access, Patches, Product
 
 Pair = tuple[int, int]
 

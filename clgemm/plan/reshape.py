@@ -1,14 +1,14 @@
 """From the caller's views to the reshape kernel."""
 
-from clgemm.config import LhsInfo, RhsInfo
-from clgemm.kernels.product import Access
-from clgemm.kernels.reshape import reshape_stage
-from clgemm.kernels.window import Stage
+from clgemm.core.config import LhsInfo, RhsInfo
+from clgemm.core.views import View, element_strides
+from clgemm.device.profiles import Profile
 from clgemm.plan.batches import merge_levels, two_levels
-from clgemm.plan.operands import matrix_access
-from clgemm.profiles import Profile
+from clgemm.plan.matmul import matrix_access
 from clgemm.runtime.launch import OUT, A
-from clgemm.views import View, element_strides
+from clgemm.stages.packing import reshape_stage
+from clgemm.stages.product import Access
+from clgemm.stages.window import Stage
 
 
 def reshape_stages(

@@ -9,13 +9,14 @@ from weakref import WeakSet
 
 import pyopencl as cl
 
-from clgemm.errors import DeviceError
+from clgemm.core.errors import DeviceError
+from clgemm.device.discovery import profile_of
 from clgemm.runtime import programs
-from clgemm.runtime.devices import profile_of
 from clgemm.runtime.images import Export, export_image
 from clgemm.runtime.launch import IMAGE, PLAIN_SCALARS, Launch, Triple, fit_group
-from clgemm.runtime.programs import Program, Source
+from clgemm.runtime.programs import Program
 from clgemm.runtime.scratch import Needs, Scratch, ScratchPool, is_in_order, is_pending
+from clgemm.runtime.sources import Source
 
 T = TypeVar("T")
 

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from clgemm.checks import round_up
-from clgemm.dtypes import FLOAT16, FLOAT32, DType
+from clgemm.core.checks import round_up
+from clgemm.core.dtypes import FLOAT16, FLOAT32, DType
+from clgemm.device.discovery import profile_of
+from clgemm.device.profiles import Profile
 from clgemm.layout import Blocked
-from clgemm.profiles import Profile
-from clgemm.runtime.devices import profile_of
 
 PIXEL = 4  # elements, except in halves that are read as bits
 _WIDE_PIXEL = 8

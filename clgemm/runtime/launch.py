@@ -4,9 +4,9 @@ import struct
 from enum import Enum
 from typing import NamedTuple
 
-from clgemm.checks import round_up
-from clgemm.profiles import Profile
-from clgemm.runtime.programs import Source
+from clgemm.core.checks import round_up
+from clgemm.device.profiles import Profile
+from clgemm.runtime.sources import Source
 
 Triple = tuple[int, int, int]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from clgemm.runtime.devices import profile_of
+from clgemm.device.discovery import profile_of
 
 _HUGE_PAGE = 2**21
 

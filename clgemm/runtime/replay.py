@@ -9,7 +9,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clgemm.errors import DeviceError
+from clgemm.core.errors import DeviceError
 from clgemm.runtime.engine import Bound
 from clgemm.runtime.images import Export
 from clgemm.runtime.launch import PLAIN_SCALARS, Triple

@@ -5,7 +5,7 @@ from typing import Any
 
 import pyopencl as cl
 
-from clgemm.errors import DeviceError
+from clgemm.core.errors import DeviceError
 
 Needs = Sequence[tuple[int, int]]  # (slot, bytes)
 

@@ -11,18 +11,12 @@ from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import Any, BinaryIO
 
-from clgemm.api.whole import Gemm
-from clgemm.bench.timer import (
-    Contestant,
-    Timing,
-    sample,
-    time_interleaved,
-    wait_until_idle,
-)
+from clgemm.api.gemm_object import Gemm
+from clgemm.bench.timer import Contestant, Timing, sample, time_interleaved, wait_until_idle
 from clgemm.bench.workload import Workload
-from clgemm.config import GemmConfig, RhsInfo, rhs_fields
-from clgemm.runtime.devices import all_devices, open_queue, profile_of
-from clgemm.shapes import Shape
+from clgemm.core.config import GemmConfig, RhsInfo, rhs_fields
+from clgemm.device.discovery import all_devices, open_queue, profile_of
+from clgemm.selection.shapes import Shape
 
 TURN = 0.003
 # A GPU is timed on calls enqueued back to back, for about this long, as programs use it.

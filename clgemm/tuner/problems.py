@@ -1,12 +1,13 @@
 """A shape as the planner sees it, worked out with no device and no data."""
 
-from clgemm import choice, dtypes
-from clgemm.config import Problem, RhsInfo
-from clgemm.kernels.product import Product
+from clgemm.core import dtypes
+from clgemm.core.config import Problem, RhsInfo
+from clgemm.core.views import Packing, View, dense
+from clgemm.device.profiles import Profile
 from clgemm.plan import Request, products_of, result_of
-from clgemm.profiles import Profile
-from clgemm.shapes import Shape
-from clgemm.views import Packing, View, dense
+from clgemm.selection import choice
+from clgemm.selection.shapes import Shape
+from clgemm.stages.product import Product
 
 
 def _view(batch: int, rows: int, columns: int, dtype: str, order: str) -> View:

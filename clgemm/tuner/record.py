@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from clgemm import choice
-from clgemm.config import Problem
-from clgemm.errors import ValidationError
+from clgemm.core.config import Problem
+from clgemm.core.errors import ValidationError
 from clgemm.runtime.engine import forget_plans
-from clgemm.shapes import Shape, write_shapes
+from clgemm.selection import choice
+from clgemm.selection.shapes import Shape, write_shapes
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from math import sqrt
 from statistics import median
 
 from clgemm.bench.timer import Timing
-from clgemm.config import GemmConfig
+from clgemm.core.config import GemmConfig
 from clgemm.tuner.space import Candidate, Move, Space
 from clgemm.tuner.worker import CandidateError, Worker
 

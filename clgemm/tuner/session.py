@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from clgemm import choice, database, heuristics
 from clgemm.bench.timer import Timing
 from clgemm.bench.workload import require_room
-from clgemm.checks import record_faults, scalar
-from clgemm.config import GemmConfig, Problem, RhsInfo
-from clgemm.database import Entry
-from clgemm.errors import Error, ValidationError, refuse
-from clgemm.kernels.bodies import BODIES
-from clgemm.runtime.devices import default_queue, profile_of
+from clgemm.core.checks import record_faults, scalar
+from clgemm.core.config import GemmConfig, Problem, RhsInfo
+from clgemm.core.errors import Error, ValidationError, refuse
+from clgemm.device.discovery import default_queue, profile_of
 from clgemm.runtime.engine import forget_plans
-from clgemm.shapes import Shape, ShapeLike, read_shapes
+from clgemm.selection import choice, database, heuristics
+from clgemm.selection.database import Entry
+from clgemm.selection.shapes import Shape, ShapeLike, read_shapes
+from clgemm.stages.bodies import BODIES
 from clgemm.tuner.problems import problem_for
 from clgemm.tuner.search import Experience, Search
 from clgemm.tuner.space import Candidate, Space

@@ -7,14 +7,14 @@ from itertools import islice, product
 from math import log2, prod
 from typing import Any, NamedTuple
 
-from clgemm.checks import ceil_div, round_up
-from clgemm.config import GemmConfig, RhsInfo, rhs_fields
-from clgemm.errors import ValidationError
-from clgemm.kernels.bodies import BODIES
+from clgemm.core.checks import ceil_div, round_up
+from clgemm.core.config import GemmConfig, RhsInfo, rhs_fields
+from clgemm.core.errors import ValidationError
+from clgemm.device.profiles import Profile
 from clgemm.plan import config_faults, plan_products
-from clgemm.profiles import Profile
 from clgemm.runtime.launch import Group, Launch
-from clgemm.shapes import Shape
+from clgemm.selection.shapes import Shape
+from clgemm.stages.bodies import BODIES
 from clgemm.tuner.problems import products_for
 
 _LHS_LAYOUT = ("v0", "lhs_transpose", "lhs_interleave")

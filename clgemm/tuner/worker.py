@@ -13,10 +13,10 @@ from typing import IO, Any
 import pyopencl as cl
 
 from clgemm.bench.timer import Timing
-from clgemm.config import GemmConfig
-from clgemm.errors import DeviceError, ValidationError
-from clgemm.runtime.devices import all_devices, describe
-from clgemm.shapes import Shape
+from clgemm.core.config import GemmConfig
+from clgemm.core.errors import DeviceError, ValidationError
+from clgemm.device.discovery import all_devices, describe
+from clgemm.selection.shapes import Shape
 
 # Not multiprocessing, which would run the caller's main module again.
 BOOT = "from clgemm.tuner.child import serve; serve(int(sys.argv[1]))"

@@ -10,12 +10,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import clgemm
-from clgemm import choice
-from clgemm.config import Problem
-from clgemm.kernels import depthwise
+from clgemm.core.config import Problem
+from clgemm.device.profiles import NAMED_PROFILES, named_profile
 from clgemm.plan import config_faults, convolution
-from clgemm.profiles import NAMED_PROFILES, named_profile
 from clgemm.runtime.engine import engine_for, forget_plans
+from clgemm.selection import choice
+from clgemm.stages import depthwise
 from tests.support import (
     BFLOAT16,
     FLOAT16,

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from clgemm import DeviceError
-from clgemm.bench import check
+from clgemm.bench import trials as check
 from clgemm.cli import main
 
 

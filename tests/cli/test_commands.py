@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from clgemm import GemmConfig, Shape, database, tuner
+from clgemm import GemmConfig, Shape, tuner
 from clgemm.bench import compare
 from clgemm.cli import main
-from clgemm.runtime import devices
+from clgemm.device import discovery
+from clgemm.selection import database
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "tuning-format-1.json"
 
@@ -35,7 +36,7 @@ def test_devices_marks_one_default(profile):
 
 
 def test_no_device_says_how_to_get_one(monkeypatch):
-    monkeypatch.setattr(devices, "all_devices", list)
+    monkeypatch.setattr(discovery, "all_devices", list)
     result = run("devices")
     assert result.exit_code == 1
     assert "pocl-opencl-icd" in result.stderr

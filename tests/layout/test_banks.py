@@ -1,6 +1,6 @@
 import pytest
 
-from clgemm.errors import ValidationError
+from clgemm.core.errors import ValidationError
 from clgemm.layout import RowMajor, RowMajorTensorOpMultiplicandCrosswise, bank_conflicts, draw
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from clgemm import layout as layouts
-from clgemm.errors import ValidationError
+from clgemm.core.errors import ValidationError
 
 # Offsets printed by a program built on CUTLASS 4.2's headers.
 DATA = Path(__file__).parents[1] / "data" / "swizzled_offsets.jsonl"

@@ -16,7 +16,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 import clgemm
 from clgemm.runtime import engine as engines
 from clgemm.runtime import programs, scratch
-from clgemm.runtime.programs import Source
+from clgemm.runtime.sources import Source
 from tests.support import FLOAT16, FLOAT32, assert_product, random, run_python, to_device
 
 UNORDERED = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE

@@ -3,7 +3,7 @@ import pytest
 
 import clgemm
 from clgemm import Shape
-from clgemm.shapes import read_shapes
+from clgemm.selection.shapes import read_shapes
 from clgemm.tuner.problems import problem_for
 
 

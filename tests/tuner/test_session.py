@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import clgemm
-from clgemm import Shape, ValidationError, database, heuristics
+from clgemm import Shape, ValidationError
 from clgemm.bench.timer import Timing
-from clgemm.choice import choose
-from clgemm.profiles import named_profile
+from clgemm.device.profiles import named_profile
 from clgemm.runtime.engine import forget_plans
+from clgemm.selection import database, heuristics
+from clgemm.selection.choice import choose
 from clgemm.tuner import search, session
 from clgemm.tuner.problems import problem_for
 from clgemm.tuner.worker import CandidateError

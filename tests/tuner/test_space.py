@@ -1,9 +1,10 @@
 import pytest
 
-from clgemm import Shape, heuristics
-from clgemm.kernels.bodies import BODIES
+from clgemm import Shape
+from clgemm.device.profiles import named_profile
 from clgemm.plan import config_faults
-from clgemm.profiles import named_profile
+from clgemm.selection import heuristics
+from clgemm.stages.bodies import BODIES
 from clgemm.tuner.problems import problem_for
 from clgemm.tuner.space import Space
 

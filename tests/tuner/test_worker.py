@@ -2,7 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from clgemm import Shape, heuristics
+from clgemm import Shape
+from clgemm.selection import heuristics
 from clgemm.tuner import worker
 from clgemm.tuner.worker import CandidateError, Worker
 

@@ -1,0 +1,201 @@
+"""Compiles the kernels that each mobile GPU would run, with Mesa's compiler for it.
+
+    DEBIAN_MIRROR=URL benchmarks/mesa/fetch ROOT
+    scripts/python benchmarks/mobile_report.py ROOT [--gpu mali-g610] [--case large]
+
+The figures are static: nothing is launched. Exits non-zero if a target is missed. Under emulation
+a kernel takes about 15 s, so the whole report takes over an hour. docs/mobile.md has the method.
+"""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+from mesa import compilers
+from mesa.listings import READERS, Report
+
+from clgemm.cli.common import print_table
+from clgemm.core.config import GemmConfig
+from clgemm.core.dtypes import BY_NAME
+from clgemm.core.views import dense
+from clgemm.device.profiles import Profile, named_profile
+from clgemm.plan import Plan, plan_products
+from clgemm.plan.convolution import Convolution, plan_convolution
+from clgemm.runtime.launch import BIAS, Launch
+from clgemm.runtime.sources import Source
+from clgemm.selection import heuristics
+from clgemm.selection.heuristics import mobile
+from clgemm.selection.shapes import Shape
+from clgemm.tuner.problems import products_for
+
+SHARE_TARGET = 0.7
+SHARE_GPUS = ("mali-g610", "adreno-740")
+TYPES = {
+    "float32": {},
+    "half math": {"dtype": "float16", "half_math": True},
+    "float16": {"dtype": "float16"},
+}
+LARGE, LAYER, TOKEN = (1024, 1024, 1024), (196, 96, 576), (1, 4096, 4096)
+
+Planned = tuple[GemmConfig | None, list[Source]]
+
+
+class Case(NamedTuple):
+    name: str
+    shape: Shape
+    groups: int = 0  # of a 3x3 convolution from N channels to N, in place of the product
+    activation: str = "identity"  # any other comes with a bias
+    small_tile: bool = False
+
+
+def _cases() -> Iterator[Case]:
+    for name, fields in TYPES.items():
+        yield Case(f"large, {name}", Shape(*LARGE, **fields))
+        yield Case(f"layer, {name}", Shape(*LAYER, packed=True, **fields), activation="gelu")
+        yield Case(f"small, {name}", Shape(64, 64, 64, **fields))
+        yield Case(f"one row, {name}", Shape(*TOKEN, **fields))
+        yield Case(f"one row, {name}, B.T", Shape(*TOKEN, b_order="column", **fields))
+        yield Case(f"one row, {name}, packed", Shape(*TOKEN, packed=True, **fields))
+        yield Case(f"8 rows, {name}, B.T", Shape(8, 4096, 4096, b_order="column", **fields))
+    yield Case("full occupancy", Shape(*LARGE), small_tile=True)
+    yield Case("large, bias and gelu", Shape(*LARGE), activation="gelu")
+    yield Case("large, bfloat16", Shape(*LARGE, dtype="bfloat16"))
+    yield Case("batch, packed", Shape(128, 512, 256, 8, packed=True), activation="relu")
+    yield Case("ragged and large", Shape(197, 197, 197, 12))
+    yield Case("batch", Shape(512, 512, 256, 8))
+    yield Case("batch, B.T", Shape(32, 128, 64, 12, b_order="column"))
+    yield Case("ragged", Shape(37, 51, 23))
+    yield Case("tiny batch", Shape(3, 3, 3, 70000))
+    yield Case("deep", Shape(32, 32, 16384, a_order="column"))
+    yield Case("convolution", Shape(3136, 64, 576), 1, "relu")
+    yield Case("convolution, depthwise", Shape(3136, 64, 9), 64, "relu")
+    for name, sizes in (("large", LARGE), ("one row", TOKEN)):
+        yield Case(f"{name}, int8", Shape(*sizes, dtype="int8", packed=True))
+        for weights in ("q8_0", "q4_0"):
+            yield Case(f"{name}, {weights}", Shape(*sizes, b_dtype=weights, packed=True))
+
+
+def _profiles(gpu: str) -> dict[str, Profile]:
+    """Mesa's Mali driver has no images over buffers, so it gets other kernels than Arm's does."""
+    profile = named_profile(gpu)
+    if profile.family == "valhall":
+        return {gpu: profile, f"{gpu} under Mesa": replace(profile, image_pitch=0)}
+    # Mesa has the standard dot product where the vendor has its own.
+    return {gpu: replace(profile, dot="khr") if profile.dot == "arm" else profile}
+
+
+def _plan_convolution(profile: Profile, case: Case) -> Plan:
+    n, dtype = case.shape.n, BY_NAME[case.shape.dtype]
+    sizes = (1, 56, 56, n), (3, 3, n // case.groups, n), (n,)
+    x, w, bias = (dense(shape, dtype) for shape in sizes)
+    geometry = (1, 1), ((1, 1), (1, 1)), (1, 1), case.groups
+    job = Convolution(x, w, None, bias, None, w.shape, *geometry, case.activation, True, None)
+    return plan_convolution(profile, job)[1]
+
+
+def _plan_product(profile: Profile, case: Case) -> Plan:
+    shape, layout = case.shape, None
+    if shape.packed:
+        layout = heuristics.packing(profile, shape.n, shape.k, shape.b_dtype or shape.dtype)
+    (product,) = products_for(shape, layout)
+    if case.activation != "identity":
+        bias = product.out._replace(row=0, slot=BIAS)
+        product = product._replace(activation=case.activation, bias=bias)
+    problem = product.problem(layout)
+    config = heuristics.choose(profile, problem)
+    config = mobile.alternatives(profile, problem)[0] if case.small_tile else config
+    return plan_products(profile, [product], layout, config)
+
+
+def _plan(profile: Profile, case: Case) -> Planned:
+    plan = (_plan_convolution if case.groups else _plan_product)(profile, case)
+    sources = (step.source for step in plan.steps if isinstance(step, Launch))
+    return plan.config, list(dict.fromkeys(sources))
+
+
+def _misses(
+    gpu: str, case: Case, config: GemmConfig | None, report: Report, spills: int
+) -> Iterator[str]:
+    used, most = report.occupancy
+    if gpu.startswith("videocore"):
+        return
+    if spills:
+        yield "spills"
+    if case.name in ("large, float32", "large, half math") and gpu in SHARE_GPUS:
+        if report.share < SHARE_TARGET:
+            yield "share"
+        if used < most / 2:
+            yield "occupancy"
+    if case.small_tile and gpu != "adreno-660" and used < most:  # Its registers are fewer.
+        yield "occupancy"
+    if case.shape.half_math and gpu.startswith("mali") and report.sizes("multiply-add")[1]:
+        yield "single halves"
+    loaded = report.sizes("load")
+    if case.name.startswith("one row") and not case.shape.format:
+        # A step's block of B comes in 128-bit loads, and nothing else but A is read.
+        bits = 8 * config.n0 * config.k0 * BY_NAME[case.shape.dtype].itemsize
+        if not bits <= 128 * loaded[128] <= sum(s * c for s, c in loaded.items()) <= 1.5 * bits:
+            yield "loads"
+
+
+def _brief(config: GemmConfig) -> str:
+    tile = f"{config.m0}x{config.n0 * config.n_blocks}x{config.k0}"
+    return f"{config.kernel} {config.body} {tile}" + " image" * config.export_to_image
+
+
+def _rows(
+    gpu: str, cases: list[Case], plans: list[Planned], built: dict[Source, compilers.Built]
+) -> Iterator[list[str]]:
+    read = READERS[compilers.COMPILERS[gpu].driver]
+    for case, (config, used) in zip(cases, plans, strict=True):
+        head = [case.name, _brief(config) if config else ""]
+        if failed := [source.entry for source in used if not built[source].max_group]:
+            yield [*head, *[""] * 7, f"{failed[0]} does not compile"]
+            continue
+        spills = sum(read(built[source].listing).spills for source in used)
+        report = next(read(built[s].listing) for s in used if s.entry in ("multiply", "depthwise"))
+        loads = " ".join(f"{count}x{bits}" for bits, count in sorted(report.sizes("load").items()))
+        loop = [str(report.mix.total()), f"{report.share:.0%}", loads] if report.loop else [""] * 3
+        figures = [str(report.registers), str(spills), "{}/{}".format(*report.occupancy)]
+        group = str(min(built[source].max_group for source in used))
+        yield [*head, *figures, group, *loop, ", ".join(_misses(gpu, case, config, report, spills))]
+
+
+@click.command(help=__doc__)
+@click.argument("root", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--gpu", "gpus", multiple=True, type=click.Choice(list(compilers.COMPILERS)))
+@click.option("--case", "words", multiple=True, help="Only cases whose name holds this.")
+def main(root: Path, gpus: tuple[str, ...], words: tuple[str, ...]) -> None:
+    cases = [case for case in _cases() if any(word in case.name for word in words or [""])]
+    if not cases:
+        raise click.BadParameter(f"{words} match none of {[case.name for case in _cases()]}")
+    headers = [
+        "Case",
+        "Config",
+        "Registers",
+        "Spills",
+        "Threads",
+        "Group",
+        "Loop",
+        "Multiply-adds",
+        "Loads",
+        "Missed",
+    ]
+    missed = 0
+    for gpu in gpus or compilers.COMPILERS:
+        plans = {title: [_plan(p, case) for case in cases] for title, p in _profiles(gpu).items()}
+        sources = list({s: None for each in plans.values() for _, used in each for s in used})
+        built = dict(zip(sources, compilers.build_all(root.resolve(), gpu, sources), strict=True))
+        for title, each in plans.items():
+            rows = list(_rows(gpu, cases, each, built))
+            click.echo(f"\n{title} (static figures)")
+            print_table(headers, rows, left=("Case", "Config", "Loads", "Missed"))
+            missed += sum(bool(row[-1]) for row in rows)
+    sys.exit(f"{missed} cases miss a target" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()

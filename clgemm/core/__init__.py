@@ -1,0 +1,1 @@
+"""Plain values and checks, which need no device."""

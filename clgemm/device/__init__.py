@@ -1,0 +1,1 @@
+"""Finding devices, and all that clgemm knows of their makers and drivers."""

@@ -1,0 +1,107 @@
+"""Finding devices, and choosing one when the caller has not."""
+
+import os
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+
+import pyopencl as cl
+
+from clgemm.core.errors import DeviceError, ValidationError
+from clgemm.device.profiles import Profile, read_profile
+
+NO_DEVICE = """no OpenCL device was found. To get one:
+  a GPU: install its driver, check that /etc/OpenCL/vendors holds its .icd file, and that you may
+    open its device node (/dev/mali0, /dev/kgsl-3d0 or /dev/dri/renderD*; join the groups video
+    and render). Mesa's driver also needs RUSTICL_ENABLE=panfrost, freedreno or v3d
+  the CPU: apt install pocl-opencl-icd, or on x86-64 Linux pip install pocl-binary-distribution
+If OCL_ICD_VENDORS is set, it must name a folder of .icd files."""
+
+_lock = threading.Lock()
+
+
+def is_embedded(device: cl.Device) -> bool:
+    """Whether its driver is the PoCL that pip installs with clgemm."""
+    return "PoCL 3.0-rc2" in device.platform.version
+
+
+@cache
+def profile_of(device: cl.Device) -> Profile:
+    profile = read_profile(device)
+    if is_embedded(device) and "AMD" in device.vendor and profile.vector_width > 8:
+        # Its compiler is older than AMD's AVX-512, whatever width it reports.
+        return replace(profile, vector_width=8, registers=16, dot="none")
+    return profile
+
+
+def _rank(device: cl.Device) -> tuple[bool, ...]:
+    """GPUs first, and the faster of two drivers for the same hardware."""
+    platform = device.platform
+    emulated = "llvmpipe" in device.name or "Oclgrind" in platform.name
+    on_gpu = bool(device.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR))
+    mesa = platform.name in ("rusticl", "Clover")
+    return emulated, not on_gpu, bool(device.host_unified_memory), mesa, is_embedded(device)
+
+
+def all_devices() -> list[cl.Device]:
+    """Every usable device, the best first. A broken or empty platform hides no other."""
+    found: dict[tuple[str, str, int], cl.Device] = {}
+    platforms = []
+    with suppress(cl.Error):
+        platforms = cl.get_platforms()
+    for platform in platforms:
+        with suppress(cl.Error):
+            for index, device in enumerate(platform.get_devices()):
+                if device.available and device.compiler_available:
+                    found.setdefault((platform.version, device.name, index), device)
+    return sorted(found.values(), key=_rank)
+
+
+def describe(device: cl.Device) -> str:
+    return f"{device.name.strip()} ({device.platform.name} {device.driver_version})"
+
+
+def find_device(wanted: str | None = None) -> cl.Device:
+    """The device with this index or part of a name; by default PYOPENCL_CTX's, or the best."""
+    devices = all_devices()
+    if not devices:
+        raise DeviceError(NO_DEVICE)
+    listed = "; ".join(f"{index}: {describe(device)}" for index, device in enumerate(devices))
+    if wanted is None and (choice := os.environ.get("PYOPENCL_CTX")):
+        try:
+            return cl.choose_devices(interactive=False)[0]
+        except (cl.Error, RuntimeError, IndexError) as error:
+            raise DeviceError(
+                f"PYOPENCL_CTX={choice!r} matches no device; unset it, or name one of {listed}"
+            ) from error
+    for index, device in enumerate(devices):
+        if wanted is None or (
+            wanted == str(index) if wanted.isdigit() else wanted.lower() in describe(device).lower()
+        ):
+            return device
+    raise ValidationError(f"device={wanted!r} matches no device; use one of {listed}")
+
+
+@cache
+def _context(device: cl.Device) -> cl.Context:
+    """Kept for good: Intel's runtime disowns a context that only its queues still refer to."""
+    return cl.Context([device])
+
+
+def open_queue(device: cl.Device) -> cl.CommandQueue:
+    try:
+        return cl.CommandQueue(_context(device))
+    except cl.Error as error:
+        raise DeviceError(f"cannot open {describe(device)}: {error}") from error
+
+
+@cache
+def _default_queue() -> cl.CommandQueue:
+    return open_queue(find_device())
+
+
+def default_queue() -> cl.CommandQueue:
+    """The queue that clgemm uses when it has none to go by. There is one for the process."""
+    with _lock:
+        return _default_queue()

@@ -1,0 +1,183 @@
+"""What the planner knows about a device, as a value that needs no device."""
+
+import ctypes
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyopencl as cl
+
+from clgemm.core.errors import ValidationError
+from clgemm.device.chips import identify_cpu, identify_gpu, identify_nvidia
+
+# The kinds of 8-bit dot product, and the numbers that kernels know them by.
+DOTS = {"none": 0, "khr": 1, "arm": 2, "ptx": 3, "vnni": 4}
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The defaults describe the least that an OpenCL 1.2 GPU offers."""
+
+    name: str
+    family: str = "unknown"  # picks the heuristics
+    model: str = "unknown"  # stable across drivers and their versions; names the tuning file
+    driver: str = ""
+    compute_units: int = 4
+    max_group: int = 64
+    max_group_sides: tuple[int, ...] = (64, 64, 64)
+    local_bytes: int = 16 * 1024
+    max_allocation: int = 2**27
+    vector_width: int = 4  # floats in a CPU register
+    registers: int = 16  # a CPU's vector registers
+    fp16: bool = False
+    dot: str = "none"  # the 8-bit dot product: "khr", "arm", "ptx" or "vnni"
+    max_image: tuple[int, int] = (0, 0)
+    image_pitch: int = 0  # pixels that rows of an image over a buffer align to; 0 if unsupported
+    unified_memory: bool = False
+    nvidia_capability: int = 0  # 90 for compute capability 9.0
+    launch_work: int = 0  # the most multiply-adds in a launch, under a watchdog; 0 for no limit
+    max_depth: int = 0  # the most of K that one work-item may walk; 0 for no limit
+
+    @property
+    def is_cpu(self) -> bool:
+        return self.family == "cpu"
+
+    @property
+    def is_adreno(self) -> bool:
+        return self.family.startswith("adreno")
+
+    @property
+    def build_options(self) -> str:
+        """What every program for this device is built with."""
+        return ""
+
+
+# What `validate` assumes when it is given no device: only the kernels' own limits apply.
+ANY_DEVICE = Profile(
+    "any device", local_bytes=2**30, max_allocation=2**62, max_image=(2**30, 2**30)
+)
+
+
+# Panfrost and V3D reset a job after 500 ms. These are multiply-adds for each compute unit: about
+# 250 ms on the family's slowest member, if a kernel reached only a tenth of its peak.
+_UNIT_WORK = {
+    "midgard": 2**26,
+    "bifrost": 2**27,
+    "valhall": 2**29,
+    "adreno6": 2**30,
+    "adreno7": 2**31,
+    "adreno8": 2**31,
+    "powervr": 2**28,
+    "videocore": 2**27,
+    "unknown": 2**27,
+}
+
+
+def _gpu_fields(name: str, version: str, compute_units: int) -> dict[str, Any]:
+    family, model = identify_gpu(name, version)
+    # Older Mesa reports a placeholder of 9999 units.
+    units = compute_units if compute_units < 1000 else 1
+    work = _UNIT_WORK[family] * units
+    return {"family": family, "model": model, "compute_units": units, "launch_work": work}
+
+
+def _described(name: str, units: int, group: int, **fields: Any) -> Profile:
+    fields |= _gpu_fields(name, "", units)
+    sides = (group, group, group)
+    return Profile(name, max_group=group, max_group_sides=sides, unified_memory=True, **fields)
+
+
+_PHONE: dict[str, Any] = {"fp16": True, "local_bytes": 32 * 1024, "max_allocation": 2**30}
+_MALI = _PHONE | {"max_image": (65536, 65536), "image_pitch": 64}
+_ADRENO = _PHONE | {"max_image": (16384, 16384), "image_pitch": 64}
+
+# Typical members of each family, to plan for a GPU that is not there. A real device is asked.
+NAMED_PROFILES = {
+    profile.model: profile
+    for profile in (
+        _described("Mali-T860", 4, 256, **_MALI),
+        _described("Mali-G52", 2, 384, dot="arm", **_MALI),
+        _described("Mali-G76", 10, 384, dot="arm", **_MALI),
+        _described("Mali-G57", 3, 512, dot="arm", **_MALI),
+        _described("Mali-G610", 4, 1024, dot="khr", **_MALI),
+        _described("Mali-G720", 12, 1024, dot="khr", **_MALI),
+        _described("Adreno 640", 2, 1024, **_ADRENO),
+        _described("Adreno 660", 3, 1024, **_ADRENO),
+        _described("Adreno 740", 6, 1024, dot="khr", **_ADRENO),
+        _described("Adreno 830", 12, 1024, dot="khr", **_ADRENO),
+        _described("PowerVR GE8320", 1, 512, fp16=True, local_bytes=4096, max_allocation=2**28),
+        _described("VideoCore VI", 1, 256, max_allocation=2**29),
+        _described("VideoCore VII", 1, 256, max_allocation=2**29),
+        _described("unknown", 4, 64),
+    )
+}
+
+
+def named_profile(name: str) -> Profile:
+    """A GPU that need not be present, by its model or by a name that a driver gives it."""
+    family, model = identify_gpu(name)
+    if model in NAMED_PROFILES and (family != "unknown" or name.lower() == model):
+        return NAMED_PROFILES[model]
+    raise ValidationError(f"gpu={name!r} is not known; use one of {', '.join(NAMED_PROFILES)}")
+
+
+def _cpu_fields(device: cl.Device) -> dict[str, Any]:
+    width = max(4, min(16, device.native_vector_width_float))
+    # AVX-512 and 64-bit Arm have 32 vector registers; SSE and AVX2 have 16.
+    on_x86 = any(maker in device.vendor for maker in ("Intel", "AMD"))
+    # PoCL's own CPU devices run on this host, and may be built without instructions that it has.
+    local = device.name.startswith(("pthread-", "cpu-")) and sys.platform == "linux"
+    vnni = local and width == 16 and "avx512_vnni" in Path("/proc/cpuinfo").read_text()
+    return {
+        **({"dot": "vnni"} if vnni else {}),
+        **identify_cpu(device.name.strip(), 32 * width)._asdict(),
+        "vector_width": width,
+        "registers": 16 if on_x86 and width < 16 else 32,
+    }
+
+
+def _image_pitch(device: cl.Device) -> int:
+    """pyopencl refuses this query on every driver, so it goes to the library that pyopencl uses."""
+    library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+    pixels, query = ctypes.c_uint(0), cl.device_info.IMAGE_PITCH_ALIGNMENT
+    size = ctypes.c_size_t(ctypes.sizeof(pixels))
+    handle = ctypes.c_void_p(device.int_ptr)
+    library.clGetDeviceInfo(handle, int(query), size, ctypes.byref(pixels), None)
+    return pixels.value
+
+
+def read_profile(device: cl.Device) -> Profile:
+    extensions = device.extensions.split()
+    fields: dict[str, Any] = {"compute_units": device.max_compute_units}
+    if device.name.startswith("llvmpipe"):
+        # It runs a CPU as a GPU, and silently ends a work-item's loops after 65,535 rounds in all.
+        fields |= {"model": "llvmpipe", "max_depth": 2**15}
+    elif device.type == cl.device_type.CPU:
+        fields |= _cpu_fields(device)
+    elif "cl_nv_device_attribute_query" in extensions:
+        capability = device.compute_capability_major_nv * 10 + device.compute_capability_minor_nv
+        dot = "ptx" if capability >= 61 else "none"
+        fields |= identify_nvidia(device.name)._asdict()
+        fields |= {"nvidia_capability": capability, "dot": dot}
+    else:
+        fields |= _gpu_fields(device.name, device.version, device.max_compute_units)
+    if "cl_khr_integer_dot_product" in extensions:
+        fields.setdefault("dot", "khr")
+    elif "cl_arm_integer_dot_product_int8" in extensions:
+        fields.setdefault("dot", "arm")
+    if device.image_support:
+        fields["max_image"] = device.image2d_max_width, device.image2d_max_height
+        if "cl_khr_image2d_from_buffer" in extensions:
+            fields["image_pitch"] = _image_pitch(device)
+    return Profile(
+        name=device.name.strip(),
+        driver=f"{device.platform.name} {device.driver_version}",
+        max_group=device.max_work_group_size,
+        max_group_sides=tuple(device.max_work_item_sizes[:3]),
+        local_bytes=device.local_mem_size,
+        max_allocation=device.max_mem_alloc_size,
+        fp16="cl_khr_fp16" in extensions,
+        unified_memory=bool(device.host_unified_memory),
+        **fields,
+    )

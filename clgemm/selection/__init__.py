@@ -1,0 +1,1 @@
+"""Which config a product gets: a tuned entry, or a heuristic's."""

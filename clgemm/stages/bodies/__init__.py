@@ -1,0 +1,20 @@
+"""The multiply bodies, by the name that `GemmConfig.body` gives."""
+
+from clgemm.stages.bodies.blocked_body import BlockedBody
+from clgemm.stages.bodies.body import Body
+from clgemm.stages.bodies.dot_body import DotBody
+from clgemm.stages.bodies.groups_body import GroupsBody
+from clgemm.stages.bodies.local_body import LocalBody
+from clgemm.stages.bodies.tensor_body import TensorBody
+from clgemm.stages.bodies.tile_body import TileBody
+
+BODIES: dict[str, Body] = {
+    "tile": TileBody(),
+    "blocked": BlockedBody(),
+    "dot": DotBody(),
+    "groups": GroupsBody(),
+    "local": LocalBody(),
+    "tensor": TensorBody(),
+}
+
+__all__ = ["BODIES", "Body"]

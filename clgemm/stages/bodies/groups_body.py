@@ -1,0 +1,85 @@
+"""The body for quantized weights: see cl_kernels/bodies/groups.cl."""
+
+from collections.abc import Iterator
+
+from clgemm.core.checks import choice_faults, round_up
+from clgemm.core.config import GemmConfig, Problem
+from clgemm.core.dtypes import BY_NAME, FLOAT32
+from clgemm.device.profiles import Profile
+from clgemm.runtime.launch import PACKED_A, Group
+from clgemm.stages.bodies.body import (
+    PLANNER_KNOBS,
+    Body,
+    Options,
+    local_memory_faults,
+    register_faults,
+)
+from clgemm.stages.bodies.dot_body import LANES
+from clgemm.stages.product import Product
+from clgemm.stages.window import Geometry
+from clgemm.weights.formats import BLOCK
+
+
+def _is_one_tile(profile: Profile, config: GemmConfig) -> bool:
+    """Bifrost spills the state of loops over tiles, and a group that is never shrunk needs none."""
+    small = config.work_group[0] * config.work_group[1] <= 64
+    return profile.family == "bifrost" and small and not (config.item_rows or config.item_columns)
+
+
+class GroupsBody(Body):
+    """`work_group` is the work-items that stand side by side, and those that take turns along K."""
+
+    files = ("lanes", "groups")
+    lhs_across = False
+    reads_quantized = True
+    free_knobs = ("split_k", "item_rows", "item_columns")
+    knobs = {  # noqa: RUF012
+        "m0": range(1, 9),
+        "n_blocks": (1, 2, 4),
+        "item_rows": (1, 16, 64, 256),
+        "item_columns": (1, 256, 1024, 4096),
+        "work_group": [(x, y) for x in (1, 4, 8, 16, 32, 64) for y in (1, 2, 4, 8, 16, 32)],
+        "split_k": PLANNER_KNOBS["split_k"],
+    }
+
+    def faults(self, profile: Profile, problem: Problem, config: GemmConfig) -> Iterator[str]:
+        if problem.b_dtype in BY_NAME or problem.patches or config.kernel != "reshaped_rhs":
+            yield "body='groups' needs a plain a, quantized weights and kernel='reshaped_rhs'"
+        across, turns = config.work_group
+        yield from choice_faults("with body='groups', work_group's size", across * turns, LANES)
+        sums = config.m0 * config.n0 * config.n_blocks
+        yield from register_faults("m0 * n0 * n_blocks", sums)
+        size = 4 * sums * across * turns * (turns > 1)
+        yield from local_memory_faults(profile, "m0, n0, n_blocks and work_group", size)
+
+    def geometry(
+        self, profile: Profile, product: Product, config: GemmConfig, depth: int
+    ) -> Geometry:
+        (height, width), (across, turns) = self.tile(config), config.work_group
+        rows = round_up(config.item_rows or 1, height)
+        columns = round_up(config.item_columns or 1, width)
+        mode = Group.FIXED if _is_one_tile(profile, config) else Group.LANES
+        return Geometry(rows, columns, 0, (across * turns, 1), mode)
+
+    def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
+        lhs, (across, turns) = product.lhs, config.work_group
+        # A CPU broadcasts a float from memory, and widens other types a vector at a time.
+        run = 4 if not profile.is_cpu else 1 if lhs.dtype == FLOAT32 else profile.vector_width
+        return (
+            ("LANES", across * turns),
+            ("ACROSS", across),
+            ("ONE_TILE", _is_one_tile(profile, config)),
+            ("ROW_RUN", run if lhs.column == 1 else 1),
+            ("INT8_ROWS", lhs.slot == PACKED_A),
+        )
+
+    def tile(self, config: GemmConfig) -> tuple[int, int]:
+        return config.m0, config.work_group[0] * config.n_blocks * config.n0
+
+    def depth_step(self, config: GemmConfig) -> int:
+        return BLOCK
+
+    def widths(
+        self, product: Product, config: GemmConfig, lhs_across: bool, rhs_across: bool
+    ) -> tuple[int, int]:
+        return 4, 1

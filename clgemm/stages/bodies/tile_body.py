@@ -1,0 +1,42 @@
+"""The mobile body: see cl_kernels/bodies/tile.cl."""
+
+from collections.abc import Iterator
+
+from clgemm.core.config import GemmConfig, Problem
+from clgemm.device.profiles import Profile
+from clgemm.runtime.images import pixel_size
+from clgemm.stages.bodies.body import PACKING_KNOBS, PLANNER_KNOBS, Body, Options, register_faults
+from clgemm.stages.product import Product
+from clgemm.stages.window import Geometry
+
+
+class TileBody(Body):
+    files = ("tile",)
+    reads_images = True
+    free_knobs = ("split_k", "work_group")
+    knobs = {  # noqa: RUF012
+        "m0": range(1, 9),
+        "n0": (2, 4, 8, 16),
+        "k0": (2, 4, 8, 16),
+        "n_blocks": (1, 2, 4),
+        "export_to_image": (False, True),
+        "work_group": [(x, y) for x in (1, 4, 8, 16, 32, 64) for y in (1, 2, 4, 8, 16)],
+        **PACKING_KNOBS,
+        **PLANNER_KNOBS,
+    }
+
+    def faults(self, profile: Profile, problem: Problem, config: GemmConfig) -> Iterator[str]:
+        return register_faults("m0 * n0 * n_blocks", config.m0 * config.n0 * config.n_blocks)
+
+    def geometry(
+        self, profile: Profile, product: Product, config: GemmConfig, depth: int
+    ) -> Geometry:
+        return Geometry(*self.tile(config), 0, config.work_group)
+
+    def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
+        # A CPU divides fast and builds slowly, so there one program serves both cases.
+        slices = profile.is_cpu or product.outer * product.inner * config.split_k > 1
+        rhs = product.rhs
+        pixel = pixel_size(rhs.dtype, rhs.blocked) if config.export_to_image and rhs.blocked else 0
+        image = ("PIXEL", pixel), ("SAMPLED", bool(pixel) and profile.family == "unknown")
+        return ("WALKS", 1), ("SLICES", slices), ("ON_ADRENO", profile.is_adreno), *image

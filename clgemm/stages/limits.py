@@ -1,0 +1,82 @@
+"""Whether a config can run a problem on a device. Nothing is built to find out."""
+
+from collections.abc import Iterator
+
+from clgemm.core.checks import ceil_div, choice_faults, record_faults
+from clgemm.core.config import GemmConfig, Problem, RhsInfo, rhs_fields
+from clgemm.core.dtypes import BY_NAME, BYTES
+from clgemm.device.profiles import Profile
+from clgemm.runtime.images import image_faults, image_stride
+from clgemm.stages.bodies import BODIES
+from clgemm.stages.storage import WORD
+
+
+def packing_faults(
+    profile: Profile, info: RhsInfo, dtype: str, n: int, k: int, batch: int
+) -> Iterator[str]:
+    """Why B cannot be multiplied from this layout."""
+    if BY_NAME.get(dtype) in BYTES and (info.k0 % WORD or not info.transpose):
+        yield (
+            f"k0={info.k0} with rhs_transpose={info.transpose} splits words of {dtype}; "
+            "use rhs_transpose=True and a k0 of 4, 8 or 16"
+        )
+    if info.export_to_image:
+        if dtype not in BY_NAME:
+            yield f"export_to_image=True is not supported for {dtype}; use float32 or float16"
+        layout = info.layout(n, k)
+        stride, rows = image_stride(layout.stride, profile), layout.rows((n, k)) * batch
+        yield from image_faults(BY_NAME[dtype], stride, rows, profile)
+
+
+def _conflicts(packed: RhsInfo, config: GemmConfig) -> Iterator[str]:
+    if config.kernel == "native":
+        yield "kernel='native' reads a plain B, but b is packed; use 'reshaped_rhs' or 'reshaped'"
+    for name, value in rhs_fields(packed).items():
+        if getattr(config, name) != value:
+            yield f"{name}={getattr(config, name)} conflicts with b, packed with {name}={value}"
+
+
+def config_faults(
+    profile: Profile, problem: Problem, config: GemmConfig, matrices: tuple[int, int] | None = None
+) -> Iterator[str]:
+    """Only the first fault is meant to be read: later checks rely on the earlier ones.
+
+    `matrices` counts those of A and of B, where the batch may share one.
+    """
+    yield from record_faults("config", config, GemmConfig)
+    yield from choice_faults("body", config.body, BODIES)
+    body = BODIES[config.body]
+    if config.swap_operands:
+        if problem.packed or problem.patches or "int" in problem.dtype:
+            yield "swap_operands=True needs plain float matrices on both sides; use False"
+        problem = problem.transposed()
+    if problem.packed:
+        yield from _conflicts(problem.packed, config)
+    if problem.b_dtype not in BY_NAME and not body.reads_quantized:
+        able = [name for name, other in BODIES.items() if other.reads_quantized]
+        yield from choice_faults(f"with {problem.b_dtype} weights, body", config.body, able)
+    if config.export_to_image and not body.reads_images:
+        yield f"export_to_image=True is not supported by body={config.body!r}; use body='tile'"
+    integer = BY_NAME.get(problem.dtype) in BYTES
+    if integer and config.lhs_transpose:
+        yield f"lhs_transpose=True splits words of {problem.dtype}; use False"
+    if (integer or config.kernel != "native") and not problem.packed:
+        count = matrices[not config.swap_operands] if matrices else problem.batch
+        yield from packing_faults(profile, config.rhs_info, problem.b_dtype, *problem[1:3], count)
+    if problem.patches and config.kernel == "reshaped":
+        yield "kernel='reshaped' would copy every patch; use 'native' or 'reshaped_rhs'"
+    if problem.patches % config.k0 and config.kernel != "native":
+        steps = config.rhs_info.layout(problem.n, problem.k).steps
+        if config.export_to_image or steps.block != config.k0 * steps.k:
+            yield (
+                f"k0={config.k0} does not divide a patch's run of {problem.patches}; use "
+                "rhs_transpose=False, rhs_interleave=True and export_to_image=False"
+            )
+    if 0 < profile.max_depth < ceil_div(problem.k, config.split_k):
+        yield (
+            f"K={problem.k} is too deep for split_k={config.split_k}: {profile.name} takes "
+            f"{profile.max_depth} at once; use gemm with no config, or a larger split_k"
+        )
+    if (profile.model, config.body) == ("llvmpipe", "blocked"):
+        yield f"body='blocked' is miscompiled by {profile.name}; use body='tile'"
+    yield from body.faults(profile, problem, config)

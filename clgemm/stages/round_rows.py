@@ -1,0 +1,43 @@
+"""The kernel that rounds the rows of A to int8: see cl_kernels/packing/round_rows.cl."""
+
+from functools import cache
+
+from clgemm.core.checks import ceil_div
+from clgemm.core.dtypes import FLOAT32
+from clgemm.device.profiles import Profile
+from clgemm.runtime.launch import PACKED_A
+from clgemm.runtime.sources import Source
+from clgemm.stages.product import Access, Product, Split, encode
+from clgemm.stages.storage import STORAGE
+from clgemm.stages.window import Geometry, Stage, Window
+from clgemm.weights.formats import BLOCK
+
+_BLOCK_WORDS = 12
+
+
+@cache
+def _source(storage: str) -> Source:
+    options: dict[str, int | str] = {"VALUE_T": "float", "SUM_T": "float", "N0": 4}
+    return Source.of("round_rows", ("common", "round_rows"), options | {"LHS_TYPE": storage})
+
+
+def round_rows_stage(profile: Profile, product: Product) -> tuple[Stage, Access, int]:
+    """The stage, the A that it writes, and that A's size in words."""
+    m, _, k, outer, inner, source = product[:6]
+    # A matrix that the batch shares is rounded once.
+    outer, inner = outer if source.outer else 1, inner if source.inner else 1
+    row = ceil_div(k, BLOCK) * _BLOCK_WORDS
+    levels = (outer > 1) * inner * m * row, (inner > 1) * m * row
+    target = Access(0, row, 1, 0, 0, *levels, PACKED_A, FLOAT32)
+    geometry = Geometry(1, 2**14, 0, (1, 1)) if profile.is_cpu else Geometry(1, BLOCK, 0, (32, 2))
+    stage = Stage(
+        _source(STORAGE[source.dtype]),
+        encode(
+            Product(m, 0, k, outer, inner, source, target, target), geometry[:3], Split(1, k, 0)
+        ),
+        (source.slot, target.slot),
+        Window.covering(k, m, outer * inner, BLOCK, 1),
+        geometry,
+        BLOCK,
+    )
+    return stage, target, outer * inner * m * row

@@ -1,0 +1,121 @@
+"""Execution windows, and a kernel that is ready to be launched on any of them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from clgemm.core.checks import ceil_div, range_faults, round_up
+from clgemm.core.errors import refuse
+from clgemm.device.profiles import Profile
+from clgemm.runtime.launch import Group, Launch
+from clgemm.runtime.sources import Source
+from clgemm.stages.product import encode_window
+
+MAX_GRID = 65535  # Some GPUs stop here on the second and third axes.
+_AXES = ("batch", "rows", "columns")
+
+
+@dataclass(frozen=True)
+class Window:
+    """Ranges of the columns, rows and matrices that a kernel covers. Each step is one tile.
+
+    A multiply kernel's window lies on its output. A reshape kernel's lies on A, or on B
+    transposed, so its columns run along K.
+    """
+
+    columns: range
+    rows: range
+    batch: range
+
+    @classmethod
+    def covering(cls, columns: int, rows: int, batch: int, width: int, height: int) -> "Window":
+        return cls(
+            range(0, round_up(columns, width), width),
+            range(0, round_up(rows, height), height),
+            range(batch),
+        )
+
+    @property
+    def tiles(self) -> int:
+        return len(self.columns) * len(self.rows) * len(self.batch)
+
+    def cut(self, axis: str, count: int) -> list["Window"]:
+        whole: range = getattr(self, axis)
+        edges = [len(whole) * part // count for part in range(count + 1)]
+        return [replace(self, **{axis: whole[a:b]}) for a, b in pairwise(edges)]
+
+    def split(self, count: int) -> list["Window"]:
+        """Up to `count` disjoint windows that together cover this one."""
+        refuse(range_faults("count", count, 1))
+        count = min(count, self.tiles)
+        if count <= 1:
+            return [self]
+        axis = max(_AXES, key=lambda name: min(count, len(getattr(self, name))))
+        parts = self.cut(axis, min(count, len(getattr(self, axis))))
+        return [window for part in parts for window in part.split(count // len(parts))]
+
+    def meets(self, other: "Window") -> bool:
+        pairs = ((getattr(self, axis), getattr(other, axis)) for axis in _AXES)
+        return all(a.start < b.stop and b.start < a.stop for a, b in pairs)
+
+    def faults(self, part: object) -> Iterator[str]:
+        """Why `part` is not a window inside this one."""
+        if not isinstance(part, Window):
+            yield f"window={part!r} is not supported; use kernel.window or a part of its split()"
+        for axis in _AXES:
+            given, whole = getattr(part, axis), getattr(self, axis)
+            if not (
+                isinstance(given, range)
+                and given.step == whole.step
+                and (not given or (given[0] in whole and given[-1] in whole))
+            ):
+                yield f"window.{axis}={given!r} is outside the kernel's; use a slice of {whole!r}"
+
+
+class Geometry(NamedTuple):
+    """How a kernel is spread over its window."""
+
+    item_rows: int  # what one cell of the grid covers
+    item_columns: int
+    depth_block: int
+    group: tuple[int, int]
+    mode: Group = Group.FREE
+    local_bytes: int = 0
+    rows_first: bool = False  # whether the grid's first axis runs along the rows
+
+
+class Stage(NamedTuple):
+    """One kernel with all its arguments but the window."""
+
+    source: Source
+    arguments: bytes
+    slots: tuple[int, ...]
+    window: Window
+    geometry: Geometry
+    tile_work: int  # multiply-adds in a tile
+    scaled: bool = False
+
+    def launches(self, profile: Profile, window: Window | None = None) -> list[Launch]:
+        """Launches that cover the window, each within the device's watchdog and grid."""
+        window = window or self.window
+        tiles = window.tiles
+        if not tiles:
+            return []
+        if tiles > 1 and 0 < profile.launch_work < tiles * self.tile_work:
+            return self._each(profile, window.split(2))
+        columns, rows, batch = window.columns, window.rows, window.batch
+        height, width, _, group, mode, local_bytes, rows_first = self.geometry
+        # A range may stop anywhere in its last tile, but a kernel needs the tile's end.
+        columns, rows = columns[:], rows[:]
+        across = ceil_div(columns.stop - columns.start, width)
+        down = ceil_div(rows.stop - rows.start, height)
+        grid = (down, across, len(batch)) if rows_first else (across, down, len(batch))
+        if max(grid[1:]) > MAX_GRID and not profile.is_cpu:
+            axis = "batch" if grid[2] > MAX_GRID else "columns" if rows_first else "rows"
+            return self._each(profile, window.cut(axis, 2))
+        head = encode_window(columns, rows, batch) + self.arguments
+        return [Launch(self.source, head, self.slots, grid, group, mode, local_bytes, self.scaled)]
+
+    def _each(self, profile: Profile, windows: list[Window]) -> list[Launch]:
+        return [launch for window in windows for launch in self.launches(profile, window)]

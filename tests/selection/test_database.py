@@ -1,0 +1,190 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+import warnings
+from math import prod
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from clgemm import Error, GemmConfig, Shape, ValidationError
+from clgemm.core.config import Problem
+from clgemm.selection import database
+from clgemm.selection.database import Entry, TuningWarning
+
+FORMAT_1 = Path(__file__).parent / "data" / "tuning-format-1.json"
+WRITER = """
+import os, signal, sys
+from pathlib import Path
+from clgemm import GemmConfig, Shape
+from clgemm.selection import database
+if sys.argv[3:]:
+    os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+print(flush=True), sys.stdin.read()
+for m in range(1, 31):
+    entry = database.Entry(Shape(m, int(sys.argv[2]), 8), GemmConfig(), 1.0, 2.0, "driver")
+    database.save(Path(sys.argv[1]), "gpu", [entry.to_record()])
+"""
+
+
+def record(m=8, n=8, k=8, seconds=1.0, **config):
+    return Entry(Shape(m, n, k), GemmConfig(**config), seconds, 2.0, "driver 1").to_record()
+
+
+def near(path, m=8, n=8, k=8, limit=1):
+    tables = database.tables([str(path)])
+    return [entry for table in tables for _, entry in table.near(Problem(m, n, k), limit)]
+
+
+def run_writers(*argument_lists):
+    command = [sys.executable, "-c", WRITER]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    writers = [subprocess.Popen([*command, *map(str, more)], **pipes) for more in argument_lists]
+    for writer in writers:
+        writer.stdout.readline()
+    for writer in writers:
+        writer.stdin.close()
+    return [writer.wait(60) for writer in writers]
+
+
+@pytest.fixture
+def path(tmp_path, monkeypatch):
+    monkeypatch.setenv("CLGEMM_TUNING_DB", str(tmp_path))
+    database.save(tmp_path / "gpu.json", "gpu", [record(m0=5)])
+    return tmp_path / "gpu.json"
+
+
+def test_a_file_of_format_1_still_opens():
+    model, records = database.read(FORMAT_1)
+    first = Entry.from_record(records[1])
+    assert model == "amd-epyc-512bit"
+    assert first.shape == Shape(4, 896, 896)
+    assert (first.seconds, first.default_seconds) == (8.545e-05, 0.0001551)
+    assert near(FORMAT_1, 4, 896, 896) == [first]
+    # Files leave out fields that are at their defaults, so the defaults are part of the format.
+    assert (
+        first.config.to_dict().items()
+        >= {
+            **{"kernel": "native", "body": "blocked", "m0": 4, "n0": 16, "k0": 16, "n_blocks": 4},
+            **{"item_rows": 6, "item_columns": 192, "depth_block": 304, "stage_lhs": True},
+        }.items()
+    )
+    assert (
+        GemmConfig().to_dict().items()
+        >= {
+            **dict.fromkeys(("v0", "h0", "n_blocks", "split_k"), 1),
+            **dict.fromkeys(("item_rows", "item_columns", "depth_block"), 0),
+            **dict.fromkeys(("lhs_transpose", "lhs_interleave", "rhs_interleave"), False),
+            **dict.fromkeys(("export_to_image", "swap_operands", "stage_lhs", "stage_rhs"), False),
+            **{"rhs_transpose": True, "work_group": [8, 8]},
+        }.items()
+    )
+
+
+SIZES = st.tuples(*[st.sampled_from([2, 9, 10, 11, 100])] * 3)
+
+
+@given(st.sets(SIZES, max_size=12), SIZES)
+def test_bisection_finds_what_a_scan_finds(tmp_path_factory, saved, wanted):
+    path = tmp_path_factory.mktemp("scan") / "gpu.json"
+    database.save(path, "gpu", [record(*sizes) for sizes in saved])
+
+    def distance(sizes):
+        return round(prod(max(a / b, b / a) for a, b in zip(sizes, wanted, strict=False)), 9)
+
+    found = [distance(entry.shape.sizes) for entry in near(path, *wanted, limit=1.5)]
+    assert found == sorted(d for d in map(distance, saved) if d <= 1.5)[:3]
+
+
+def test_a_large_file_is_not_parsed_whole(path, monkeypatch):
+    database.save(path, "gpu", [record(m, n) for m in range(1, 101) for n in range(100, 150)])
+    monkeypatch.setattr(database, "_parse", None)
+    assert [entry.shape for entry in near(path, 37, 123)] == [Shape(37, 123, 8)]
+
+
+def test_a_file_edited_by_hand_works_and_keeps_what_this_release_does_not_know(path):
+    document = json.loads(path.read_text())
+    document["entries"][0]["config"]["m0"] = 6
+    document["entries"].append(record(m=9) | {"config": {"warp_drive": 9}, "note": "mine"})
+    path.write_text(json.dumps(document, indent=4, sort_keys=True), encoding="utf-8-sig")
+    assert near(path)[0].config.m0 == 6
+    assert near(path, m=9) == []
+    database.save(path, "gpu", [record(m=10)])
+    assert database.read(path)[1] == [*document["entries"], record(m=10)]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda text: text[:-40], "damaged"),
+        (lambda text: "", "damaged"),
+        (lambda text: "[" * 100_000, "damaged"),
+        (lambda text: text.replace('"m": 8', '"m": "8"'), "entry 1 has m='8'"),
+        (lambda text: text.replace('"seconds": 1.0', '"seconds": NaN'), "seconds=nan"),
+        (lambda text: text.replace('"format": 1', '"format": 2'), "newer clgemm"),
+    ],
+)
+def test_an_unreadable_file_warns_once_and_is_never_overwritten(path, spoil, cause):
+    path.write_text(spoiled := spoil(path.read_text()))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        assert near(path) == near(path, m=9) == []
+    assert [warning.category for warning in caught] == [TuningWarning]
+    assert str(path) in str(caught[0].message)
+    with pytest.raises(ValidationError, match=cause):
+        database.save(path, "gpu", [record(m=9)])
+    assert path.read_text() == spoiled
+
+
+def test_two_writers_at_once_lose_nothing(path):
+    assert run_writers((path, 100), (path, 200)) == [0, 0]
+    assert len(database.read(path)[1]) == 61
+
+
+def test_a_kill_during_a_write_loses_nothing_and_blocks_no_one(path):
+    assert run_writers((path, 100, "die")) == [-signal.SIGKILL]
+    database.save(path, "gpu", [record(m=9)])
+    assert database.read(path)[1] == [record(m0=5), record(m=9)]
+
+
+def test_a_full_disk_loses_nothing(path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(Error, match="No space left"):
+        database.save(path, "gpu", [record(m=9)])
+    assert database.read(path)[1] == [record(m0=5)]
+    assert not list(path.parent.glob("*.draft"))
+
+
+def test_merge_keeps_the_larger_gain_and_sorts_files_by_model(path, tmp_path_factory):
+    theirs = tmp_path_factory.mktemp("theirs")
+    database.save(theirs / "a.json", "gpu", [record(seconds=1.5), record(m=9)])
+    database.save(theirs / "b.json", "../other", [record()])
+    assert [row["taken"] for row in database.merge(sorted(theirs.glob("*.json")))] == [1, 1]
+    assert database.read(path)[1] == [record(m0=5), record(m=9)]
+    assert database.read(path.with_name("other.json"))[1] == [record()]
+
+
+def test_one_bad_file_stops_a_merge_before_it_writes(path):
+    with pytest.raises(ValidationError, match=r"missing\.json cannot be read"):
+        database.merge([FORMAT_1, path.with_name("missing.json")])
+    assert list(path.parent.glob("*.json")) == [path]
+
+
+def test_another_models_file_is_not_added_to(path):
+    with pytest.raises(ValidationError, match="is for 'gpu', not 'mali-g610'"):
+        database.save(path, "mali-g610", [record()])
+
+
+def test_shipped_files_are_whole_and_named_for_their_models():
+    for shipped in [*database.SHIPPED.glob("*.json"), FORMAT_1]:
+        model, records = database.read(shipped)
+        assert all(map(Entry.from_record, records))
+        assert shipped == FORMAT_1 or shipped.name == database.file_name(model)
