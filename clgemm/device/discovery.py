@@ -9,6 +9,7 @@ from functools import cache
 import pyopencl as cl
 
 from clgemm.core.errors import DeviceError, ValidationError
+from clgemm.device.forking import require_same_process
 from clgemm.device.profiles import Profile, read_profile
 
 NO_DEVICE = """no OpenCL device was found. To get one:
@@ -46,6 +47,7 @@ def _rank(device: cl.Device) -> tuple[bool, ...]:
 
 def all_devices() -> list[cl.Device]:
     """Every usable device, the best first. A broken or empty platform hides no other."""
+    require_same_process()
     found: dict[tuple[str, str, int], cl.Device] = {}
     platforms = []
     with suppress(cl.Error):
@@ -90,6 +92,7 @@ def _context(device: cl.Device) -> cl.Context:
 
 
 def open_queue(device: cl.Device) -> cl.CommandQueue:
+    require_same_process()
     try:
         return cl.CommandQueue(_context(device))
     except cl.Error as error:
@@ -103,5 +106,6 @@ def _default_queue() -> cl.CommandQueue:
 
 def default_queue() -> cl.CommandQueue:
     """The queue that clgemm uses when it has none to go by. There is one for the process."""
+    require_same_process()
     with _lock:
         return _default_queue()
