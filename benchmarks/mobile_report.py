@@ -84,7 +84,7 @@ def _profiles(gpu: str) -> dict[str, Profile]:
     if profile.family == "valhall":
         return {gpu: profile, f"{gpu} under Mesa": replace(profile, image_pitch=0)}
     # Mesa has the standard dot product where the vendor has its own.
-    return {gpu: replace(profile, dot="khr") if profile.dot == "arm" else profile}
+    return {gpu: replace(profile, dot="khr", driver="rusticl") if profile.dot == "arm" else profile}
 
 
 def _plan_convolution(profile: Profile, case: Case) -> Plan:
@@ -112,7 +112,9 @@ def _plan_product(profile: Profile, case: Case) -> Plan:
 
 def _plan(profile: Profile, case: Case) -> Planned:
     plan = (_plan_convolution if case.groups else _plan_product)(profile, case)
+    quirks = replace(profile, driver="rusticl").build_options
     sources = (step.source for step in plan.steps if isinstance(step, Launch))
+    sources = (source._replace(options=f"{source.options} {quirks}") for source in sources)
     return plan.config, list(dict.fromkeys(sources))
 
 

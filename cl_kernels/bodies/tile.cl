@@ -8,12 +8,11 @@
 // The loop moves pointers and computes no index: on Mesa's Mali and Adreno compilers, turning one
 // index into a 64-bit address takes as many instructions as the multiply-adds that the load feeds.
 //
-// Options: SLICES, off for one matrix in one split, which spares each work-item two divisions;
-// SAMPLED and ON_ADRENO, explained where they are used.
+// Options: SLICES, off for one matrix in one split, which spares each work-item two divisions.
 
 // Mesa has no loads at an offset, and builds each 64-bit constant anew in three instructions. One
 // step that it can neither see nor merge is built once, and then a load costs Mali one addition.
-#if ON_MESA
+#if FOLDS_POINTER_STEPS
 #define MOVED(pointer, bytes) (source_t)((size_t)(pointer) + (bytes))
 #define UNSEEN(p, elements) ((elements) + (p.k >> 31))
 #else
@@ -93,7 +92,7 @@ INLINE void locate_rhs(rhs_lines_t lines, problem_t p, job_t job, RHS_ARGUMENT r
 }
 
 // A sampler costs Mesa's Adreno compiler three more instructions a read, but llvmpipe crashes without.
-#if SAMPLED
+#if NEEDS_SAMPLER
 __constant sampler_t exact = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_NONE | CLK_FILTER_NEAREST;
 #define FETCH(read, image, at) read(image, exact, at)
 #else
@@ -187,7 +186,7 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
     int tap = LHS_PATCHES ? job.first_k / p.run % p.taps : 0;
     while (true) {
         // Each form saves its Mesa compiler the few registers that decide occupancy or a spill.
-#if ON_ADRENO
+#if PREFERS_DO_WHILE
         if (left >= K0)
             do add_block(sums, rhs, a_lines, b_lines, a_step, b_step);
             while ((left -= K0) >= K0);

@@ -39,7 +39,7 @@ INLINE int dot_words(uint a, uint b, int sum)
 #define PACKED_DOT_10 dot_4x8packed_su_int
 #define PACKED_DOT_11 dot_4x8packed_ss_int
     // Most Adrenos have no instruction for two signed sides. Flipping the top bit adds 128 to b.
-#if ON_ADRENO && LHS_SIGNED && RHS_SIGNED
+#if LACKS_SIGNED_DOT && LHS_SIGNED && RHS_SIGNED
     return sum + PACKED_DOT_10(a, b ^ 0x80808080u) - PACKED_DOT_10(a, 0x80808080u);
 #endif
     return sum + (int)JOIN(PACKED_DOT_, JOIN(LHS_SIGNED, RHS_SIGNED))(a, b);

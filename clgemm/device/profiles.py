@@ -3,6 +3,7 @@
 import ctypes
 import sys
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pyopencl as cl
 
 from clgemm.core.errors import ValidationError
 from clgemm.device.chips import identify_cpu, identify_gpu, identify_nvidia
+from clgemm.device.quirks import Quirks, driver_family, quirks_of
 
 # The kinds of 8-bit dot product, and the numbers that kernels know them by.
 DOTS = {"none": 0, "khr": 1, "arm": 2, "ptx": 3, "vnni": 4}
@@ -20,7 +22,7 @@ class Profile:
     """The defaults describe the least that an OpenCL 1.2 GPU offers."""
 
     name: str
-    family: str = "unknown"  # picks the heuristics
+    family: str = "unknown"  # a row of quirks.FAMILIES
     model: str = "unknown"  # stable across drivers and their versions; names the tuning file
     driver: str = ""
     compute_units: int = 4
@@ -48,9 +50,28 @@ class Profile:
         return self.family.startswith("adreno")
 
     @property
+    def driver_family(self) -> str:
+        """Whose compiler it has: "mesa", "pocl", or the "vendor" of the hardware."""
+        return driver_family(self.driver)
+
+    @cached_property
+    def quirks(self) -> Quirks:
+        return quirks_of(self.family, self.driver_family)
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """Those that inline PTX can drive, with asynchronous copies and bfloat16."""
+        return self.nvidia_capability >= 80
+
+    @property
+    def has_warp_groups(self) -> bool:
+        """Whether it has the wgmma instruction, which only Hopper does."""
+        return self.nvidia_capability == 90
+
+    @property
     def build_options(self) -> str:
         """What every program for this device is built with."""
-        return ""
+        return f"{self.quirks.build_options} -DON_MESA={self.driver_family == 'mesa':d}"
 
 
 # What `validate` assumes when it is given no device: only the kernels' own limits apply.
@@ -59,26 +80,11 @@ ANY_DEVICE = Profile(
 )
 
 
-# Panfrost and V3D reset a job after 500 ms. These are multiply-adds for each compute unit: about
-# 250 ms on the family's slowest member, if a kernel reached only a tenth of its peak.
-_UNIT_WORK = {
-    "midgard": 2**26,
-    "bifrost": 2**27,
-    "valhall": 2**29,
-    "adreno6": 2**30,
-    "adreno7": 2**31,
-    "adreno8": 2**31,
-    "powervr": 2**28,
-    "videocore": 2**27,
-    "unknown": 2**27,
-}
-
-
 def _gpu_fields(name: str, version: str, compute_units: int) -> dict[str, Any]:
     family, model = identify_gpu(name, version)
     # Older Mesa reports a placeholder of 9999 units.
     units = compute_units if compute_units < 1000 else 1
-    work = _UNIT_WORK[family] * units
+    work = quirks_of(family, "vendor").unit_work * units
     return {"family": family, "model": model, "compute_units": units, "launch_work": work}
 
 
@@ -152,7 +158,7 @@ def read_profile(device: cl.Device) -> Profile:
     fields: dict[str, Any] = {"compute_units": device.max_compute_units}
     if device.name.startswith("llvmpipe"):
         # It runs a CPU as a GPU, and silently ends a work-item's loops after 65,535 rounds in all.
-        fields |= {"model": "llvmpipe", "max_depth": 2**15}
+        fields |= {"family": "llvmpipe", "model": "llvmpipe", "max_depth": 2**15}
     elif device.type == cl.device_type.CPU:
         fields |= _cpu_fields(device)
     elif "cl_nv_device_attribute_query" in extensions:

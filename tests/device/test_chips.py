@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 
 from clgemm import ValidationError
@@ -56,3 +58,19 @@ def test_named_profiles_are_found_by_model_and_by_driver_name():
 def test_an_unknown_name_is_refused_with_the_list(name):
     with pytest.raises(ValidationError, match=r"mali-g610.*adreno-740"):
         named_profile(name)
+
+
+@pytest.mark.parametrize(
+    ("driver", "family"),
+    [
+        ("rusticl 22.3.6", "mesa"),
+        ("ARM Platform 3.0", "vendor"),
+        ("Portable Computing Language 3.1+debian", "pocl"),
+    ],
+)
+def test_the_driver_decides_the_compilers_quirks(driver, family):
+    profile = replace(named_profile("mali-g52"), driver=driver)
+    assert profile.driver_family == family
+    assert f"-DINLINES_LATE={family == 'mesa':d}" in profile.build_options.split()
+    assert profile.quirks.emulates_dot == (family == "mesa")
+    assert profile.quirks.flush_every and not profile.quirks.lends_host_memory

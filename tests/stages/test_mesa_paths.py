@@ -1,4 +1,4 @@
-"""Code that only recent Mesa compiles is ordinary OpenCL C, so any driver can check it."""
+"""Code that only Mesa compiles is ordinary OpenCL C, so any driver can check it."""
 
 import numpy as np
 import pytest
@@ -11,8 +11,7 @@ from tests.support import Guarded, assert_product, random
 
 @pytest.fixture(autouse=True)
 def _as_mesa(engine, profile, pretend, monkeypatch):
-    pretend(**gpu_fields(profile, "valhall"))
-    monkeypatch.setenv("PYOPENCL_BUILD_OPTIONS", "-DON_MESA=1")
+    pretend(**gpu_fields(profile, "valhall"), driver="rusticl")
     monkeypatch.setattr(engine, "programs", {})
 
 

@@ -5,37 +5,13 @@ thresholds are estimates from a Mali-G610's reported 27 GB/s and 470 GFLOPS, and
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from clgemm.core.checks import MAX_INDEX, ceil_div, round_up
 from clgemm.core.config import GemmConfig, Problem, RhsInfo, rhs_fields
 from clgemm.core.dtypes import BY_NAME
 from clgemm.device.profiles import Profile
 from clgemm.stages.limits import config_faults, packing_faults
-
-
-class _Design(NamedTuple):
-    """What the members of a family share."""
-
-    threads: int  # that keep a compute unit busy while others wait for memory
-    lanes: int  # that run in step
-    group: tuple[int, int] = (8, 8)
-    images: bool = False  # whether B is better read through the texture unit
-
-
-_MALI = _Design(1024, 16)
-_ADRENO = _Design(1024, 64, (16, 8), images=True)
-_DESIGNS = {
-    "midgard": _Design(256, 16),
-    "bifrost": _MALI._replace(threads=384),
-    "valhall": _MALI._replace(images=True),
-    "adreno6": _ADRENO,
-    "adreno7": _ADRENO,
-    "adreno8": _ADRENO,
-    "powervr": _Design(512, 32),
-    "videocore": _Design(512, 16, (4, 4)),
-}
-_UNKNOWN = _Design(512, 32)
 
 _ROWS = 4  # of a tile, where nothing speaks for another number
 _LOAD_BYTES = 16  # Wider loads halve Mali's bandwidth, and narrower ones waste it.
@@ -48,12 +24,17 @@ _SPLIT_DEPTH = 128  # Shallower parts spend more on their partial sums than they
 _MAX_DEPTH = 2**16  # One work-item must end well inside a watchdog's time.
 
 
-def _design(profile: Profile) -> _Design:
-    return _DESIGNS.get(profile.family, _UNKNOWN)
+def _is_tight(profile: Profile) -> bool:
+    return profile.quirks.register_room == "tight"
 
 
-def _is_scalar_mali(profile: Profile) -> bool:
-    return profile.family in ("bifrost", "valhall")
+def _is_ample(profile: Profile) -> bool:
+    return profile.quirks.register_room == "ample"
+
+
+def _fills_registers(profile: Profile) -> bool:
+    """Whether a tile may be cut to fill 64 registers, with none to spare."""
+    return _is_tight(profile) and not profile.quirks.spills_early
 
 
 def _per_load(dtype: str) -> int:
@@ -69,12 +50,12 @@ def _layout(profile: Profile, n: int, k: int, dtype: str, batch: int) -> RhsInfo
     n0 = k0 = _per_load(dtype)
     if "int" in dtype:
         return RhsInfo(4, k0, _cover(ceil_div(n, 4), 8), transpose=True, interleave=True)
-    if profile.is_adreno:
+    if _is_ample(profile):
         n0, k0 = 8, 4
     # Neighbouring work-items read neighbouring bytes, and each k is one run, as patches need.
     panels = RhsInfo(n0, k0, _cover(ceil_div(n, n0), 8), transpose=False, interleave=True)
     # An image that is a copy would hold the weights twice.
-    if _design(profile).images and profile.image_pitch:
+    if profile.quirks.prefers_images and profile.image_pitch:
         for h0 in (8, 4, 2, 1):
             image = replace(panels, h0=min(h0, panels.h0), export_to_image=True)
             if not next(packing_faults(profile, image, dtype, n, k, batch), None):
@@ -91,8 +72,7 @@ def _sums_halves(profile: Profile, problem: Problem) -> bool:
 
 
 def _has_dot(profile: Profile) -> bool:
-    """On Bifrost, Mesa lists the extension and spells each product out."""
-    return profile.dot != "none" and (profile.family, profile.dot) != ("bifrost", "khr")
+    return profile.dot != "none" and not profile.quirks.emulates_dot
 
 
 def _is_ragged(order: str, rows: int, columns: int, dtype: str) -> bool:
@@ -109,8 +89,7 @@ def _has_room(profile: Profile, extent: int, problem: Problem) -> bool:
 def _packs_b(profile: Profile, problem: Problem) -> bool:
     m, n, k, batch = problem[:4]
     awkward = problem.b_order != "row" or _is_ragged("row", k, n, problem.b_dtype)
-    # Adreno's first cache holds only what is read through images.
-    enough = _DOT_ROWS if awkward else 64 if profile.is_adreno else _PACKING_SIDE
+    enough = _DOT_ROWS if awkward else 64 if profile.quirks.caches_only_images else _PACKING_SIDE
     pays = m > enough and min(n, k) >= 16 and m * n * k * batch >= 4 * _LAUNCH_WORK
     return pays and _has_room(profile, n, problem)
 
@@ -121,7 +100,7 @@ def _packs_a(profile: Profile, problem: Problem) -> bool:
         return False
     awkward = _is_ragged(problem.a_order, m, k, problem.dtype)
     # Mali is short of registers, and a packed A needs a quarter as many.
-    pays = n >= 64 if awkward else _is_scalar_mali(profile) and n >= _PACKING_SIDE
+    pays = n >= 64 if awkward else _is_tight(profile) and n >= _PACKING_SIDE
     return pays and m * n * k * batch >= 16 * _LAUNCH_WORK and _has_room(profile, m, problem)
 
 
@@ -134,9 +113,9 @@ def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> Gemm
     # A batch or a split of K takes a few registers more, and a split has too few tiles as it is.
     tiles = ceil_div(problem.m, 8) * ceil_div(problem.n, 8)
     sliced = problem.batch > 1 or _splits(profile, problem, _ROWS * tiles, _SPLIT_DEPTH) > 1
-    if profile.family == "bifrost" and sliced and config.n0 > 4:
+    if profile.quirks.spills_early and sliced and config.n0 > 4:
         return panels if _sums_halves(profile, problem) else replace(panels, m0=2)
-    if profile.family != "valhall" or sliced:
+    if not _fills_registers(profile) or sliced:
         return panels
     if config.n0 == 4 and config.export_to_image:
         return replace(config, m0=8)  # The texture unit is slower than the load unit.
@@ -150,16 +129,16 @@ def _tile_rows(profile: Profile, problem: Problem, config: GemmConfig) -> int:
     m, halves = problem.m, _sums_halves(profile, problem)
     if "int" in problem.dtype:
         return _cover(m, 3 if _has_dot(profile) else 2)
-    if profile.is_adreno:
+    if _is_ample(profile):
         return _cover(m, 5 if halves and m > 16 else _ROWS)
     if config.n0 > 4 and not halves:
         return _cover(m, 2)
     # Four rows fill Mali's registers, so that little more makes them spill.
     in_buffer = config.kernel != "native" and not config.export_to_image
-    if _is_scalar_mali(profile) and in_buffer and m <= 8:
+    if _is_tight(profile) and in_buffer and m <= 8:
         return _cover(m, 2)
-    tight = profile.family == "bifrost" or (in_buffer and problem.batch > 1)
-    return _cover(m, 3 if _is_scalar_mali(profile) and tight and m > 8 else _ROWS)
+    tight = profile.quirks.spills_early or (in_buffer and problem.batch > 1)
+    return _cover(m, 3 if _is_tight(profile) and tight and m > 8 else _ROWS)
 
 
 def _plain_blocks(profile: Profile, problem: Problem) -> dict[str, Any]:
@@ -167,10 +146,10 @@ def _plain_blocks(profile: Profile, problem: Problem) -> dict[str, Any]:
     n0 = k0 = _per_load(problem.b_dtype)
     if problem.b_order != "row":
         n0 = 2  # Each column has a pointer and K0 values of its own.
-    elif m > 2 and profile.is_adreno:
+    elif m > 2 and _is_ample(profile):
         n0 = 8
-    if m > 2 and (profile.is_adreno or not _sums_halves(profile, problem)):
-        n0, k0 = n0 if profile.is_adreno else min(n0, 4), 4
+    if m > 2 and (_is_ample(profile) or not _sums_halves(profile, problem)):
+        n0, k0 = n0 if _is_ample(profile) else min(n0, 4), 4
     if m > 2 and _is_ragged(problem.a_order, m, k, problem.dtype):
         n0, k0 = min(n0, 4), 2  # Each element may need an address of its own.
     # A vector wider than the matrix would be read one element at a time.
@@ -180,7 +159,7 @@ def _plain_blocks(profile: Profile, problem: Problem) -> dict[str, Any]:
 def _splits(profile: Profile, problem: Problem, items: int, depth: int) -> int:
     """Parts of K, of at least `depth`, that give the GPU enough work-items."""
     m, n, k, batch = problem[:4]
-    wanted = _design(profile).threads * profile.compute_units // items
+    wanted = profile.quirks.threads * profile.compute_units // items
     splits = min(wanted, k // depth, 64) if k >= 4 * depth else 1
     room = profile.max_allocation // (4 * m * round_up(n, 4) * batch)
     return max(1, min(max(splits, ceil_div(k, profile.max_depth or _MAX_DEPTH)), room, 1024))
@@ -191,10 +170,10 @@ def _by_dots(profile: Profile, problem: Problem) -> GemmConfig | None:
     m, n, k, batch = problem[:4]
     if problem.packed or problem.patches or "int" in problem.dtype or m > _DOT_ROWS:
         return None
-    k0, lanes = _per_load(problem.b_dtype), min(_design(profile).lanes, profile.max_group)
+    k0, lanes = _per_load(problem.b_dtype), min(profile.quirks.lanes, profile.max_group)
     if problem.b_order != "column" or k < 2 * lanes * k0:
         return None
-    m0 = _cover(m, 2 if profile.family == "videocore" else _ROWS)
+    m0 = _cover(m, 2 if profile.quirks.register_room == "scarce" else _ROWS)
     n0, k0 = 2, k0 if m <= 2 else 4
     splits = _splits(profile, problem, ceil_div(n, n0) * batch * lanes, 16 * lanes * k0)
     return GemmConfig(
@@ -244,7 +223,7 @@ def alternatives(profile: Profile, problem: Problem) -> list[GemmConfig]:
         return []
     # Few enough registers for every thread that Mali can hold.
     small = GemmConfig(
-        "native", 2, 4 if profile.family == "valhall" else 2, 2, work_group=config.work_group
+        "native", 2, 4 if _fills_registers(profile) else 2, 2, work_group=config.work_group
     )
     small = replace(config, kernel="reshaped_rhs", m0=1, n_blocks=1) if problem.packed else small
     other_path = replace(config, export_to_image=not config.export_to_image)
@@ -252,4 +231,4 @@ def alternatives(profile: Profile, problem: Problem) -> list[GemmConfig]:
 
 
 def schedule(profile: Profile, problem: Problem, blocks: GemmConfig) -> GemmConfig:
-    return replace(blocks, work_group=_design(profile).group)
+    return replace(blocks, work_group=profile.quirks.group)

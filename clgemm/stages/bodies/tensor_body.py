@@ -22,8 +22,6 @@ WARP = 32
 FRAGMENT = 16
 CHUNK_BYTES = 16
 MAX_STAGES = 4
-FIRST_CAPABILITY = 80  # with asynchronous copies and bfloat16
-HOPPER = 90
 # Hopper's driver reports 48 KiB, but builds and runs kernels that declare this much.
 _HOPPER_LOCAL_BYTES = 192 * 1024
 _PTX_TYPES = {"float16": "f16", "bfloat16": "bf16", "int8": "s8", "uint8": "u8"}
@@ -39,9 +37,7 @@ _ALLOWED = {
 def has_tensor_cores(profile: Profile, problem: Problem) -> bool:
     """Whether they multiply these types exactly. float32 would be rounded to TF32."""
     same_kind = problem.dtype == problem.b_dtype or "int" in problem.dtype
-    return (
-        profile.nvidia_capability >= FIRST_CAPABILITY and problem.dtype in _PTX_TYPES and same_kind
-    )
+    return profile.has_tensor_cores and problem.dtype in _PTX_TYPES and same_kind
 
 
 def _warp_tile(config: GemmConfig) -> tuple[int, int]:
@@ -51,7 +47,7 @@ def _warp_tile(config: GemmConfig) -> tuple[int, int]:
 
 
 def _local_bytes(profile: Profile) -> int:
-    return _HOPPER_LOCAL_BYTES if profile.nvidia_capability == HOPPER else profile.local_bytes
+    return _HOPPER_LOCAL_BYTES if profile.has_warp_groups else profile.local_bytes
 
 
 def _memory(profile: Profile, config: GemmConfig, integer: bool) -> tuple[int, Memory]:
@@ -69,9 +65,7 @@ def _memory(profile: Profile, config: GemmConfig, integer: bool) -> tuple[int, M
 def _by_warp_groups(profile: Profile, config: GemmConfig, integer: bool) -> bool:
     """Whether the config is the one that Hopper's wgmma instruction runs."""
     shape = config.item_rows, config.item_columns, config.depth_block, config.work_group
-    return (
-        profile.nvidia_capability == HOPPER and not integer and shape == (128, 256, 64, (WARP, 8))
-    )
+    return profile.has_warp_groups and not integer and shape == (128, 256, 64, (WARP, 8))
 
 
 class TensorBody(StagedBody):

@@ -38,5 +38,4 @@ class TileBody(Body):
         slices = profile.is_cpu or product.outer * product.inner * config.split_k > 1
         rhs = product.rhs
         pixel = pixel_size(rhs.dtype, rhs.blocked) if config.export_to_image and rhs.blocked else 0
-        image = ("PIXEL", pixel), ("SAMPLED", bool(pixel) and profile.family == "unknown")
-        return ("WALKS", 1), ("SLICES", slices), ("ON_ADRENO", profile.is_adreno), *image
+        return ("WALKS", 1), ("SLICES", slices), ("PIXEL", pixel)

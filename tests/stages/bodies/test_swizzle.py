@@ -44,9 +44,12 @@ def probe(queue, dtype, tile, work_group, along_k, packed):
     if packed:
         rhs = rhs._replace(blocked=config.rhs_info.layout(512, 512))
     product = Product(512, 512, 512, 1, 1, lhs, rhs, Access(0, 512, 1))
-    source = multiply_stage(Profile("a GPU", nvidia_capability=90), product, config).source
+    profile = Profile("a GPU", nvidia_capability=90)
+    source = multiply_stage(profile, product, config).source
     text = source._replace(files=source.files[: source.files.index("swizzle") + 1]).text
-    program = cl.Program(queue.context, text + PROBE).build(source.options)
+    program = cl.Program(queue.context, text + PROBE).build(
+        f"{source.options} {profile.build_options}"
+    )
     threads = work_group[0] * work_group[1]
     rows = cl_array.to_device(queue, np.full((threads, 2, MOST_ROWS, 4), -1, np.int32))
     program.probe(queue, (threads,), (threads,), rows.data, np.int32(MOST_ROWS), cl.LocalMemory(16))
