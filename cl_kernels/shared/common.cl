@@ -5,6 +5,7 @@
 // 32-bit element counts, which the host guards.
 //
 // Options: VALUE_T, the type operands are widened to; SUM_T, the accumulator; N0, the vector width.
+// Every program also gets the fields of KernelQuirks, in capitals: see clgemm/device/quirks.py.
 
 #if NEEDS_FP16
 #pragma OPENCL EXTENSION cl_khr_fp16 : enable
@@ -14,15 +15,11 @@
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
-// Mesa inlines everything late. Inlined early, structs stay in memory on its Adreno compiler.
-// It is the one front end that targets SPIR unoptimised and takes __SPIR__ away.
-#if !defined(ON_MESA) && defined(__NO_INLINE__) && !defined(__SPIR__) && (defined(__SPIR32__) || defined(__SPIRV64__))
-#define ON_MESA 1
-#endif
-#if ON_MESA
+// Mesa inlines every function in a late pass. Forced to inline earlier, its Adreno compiler leaves
+// structs in memory.
+#if INLINES_LATE
 #define INLINE static inline
 #else
-#define ON_MESA 0
 #define INLINE static inline __attribute__((always_inline))
 #endif
 #define UNROLL _Pragma("unroll")
@@ -66,9 +63,10 @@ INLINE int size_of(int type)
     return type == F32 || type == BITS32 ? 4 : type == BITS8 ? 1 : 2;
 }
 
-// Mesa merges steps on pointers, and then repeats the whole sum in the innermost loop. A body
-// that WALKS takes no such steps in its loop, and spills less with the plain form.
-#if ON_MESA && !WALKS
+// Mesa folds a pointer's steps into one sum, which it recomputes in the innermost loop. An address
+// that is added as an integer stays as written. A body that WALKS moves its pointers and never
+// indexes them in its loop, and spills less with the plain form.
+#if FOLDS_POINTER_STEPS && !WALKS
 #define AT(pointer, type, index) ((__global uchar *)((size_t)(pointer) + (ptrdiff_t)(index) * size_of(type)))
 #else
 #define AT(pointer, type, index)                                                                   \
@@ -146,7 +144,7 @@ INLINE JOIN(VALUE_T, 8) widen_halves(uint4 bits)
 // Mesa's Adreno compiler loads four elements at most, so eight halves are read as four words.
 INLINE JOIN(VALUE_T, 8) load8(source_t from, int type, bool aligned)
 {
-    if (ON_MESA && NEEDS_FP16 && type == F16 && aligned) return widen_halves(READ(uint, 4, from, true));
+    if (LOADS_FOUR_ELEMENTS && NEEDS_FP16 && type == F16 && aligned) return widen_halves(READ(uint, 4, from, true));
     return load_plainly8(from, type, aligned);
 }
 

@@ -57,7 +57,7 @@ INLINE bool is_whole(lanes_t lanes, view_t view)
 
 // A CPU compiles a loop over ragged lanes much faster; a GPU would put its array in memory. Mesa
 // spills around the unrolled form, so there a loop picks each lane out of its registers.
-#if ON_CPU || ON_MESA
+#if ON_CPU || SPILLS_INDEXED_ARRAYS
 #define EACH_LANE(lanes) NO_UNROLL for (int i = lanes.first; i < lanes.end; ++i)
 #else
 #define EACH_LANE(lanes) UNROLL for (int i = 0; i < N0; ++i) if (i >= lanes.first && i < lanes.end)
@@ -65,14 +65,14 @@ INLINE bool is_whole(lanes_t lanes, view_t view)
 
 INLINE RESULT_T get_lane(const RESULT_T *values, int lane)
 {
-    RESULT_T value = values[ON_MESA ? 0 : lane];
-    if (ON_MESA) UNROLL for (int i = 1; i < N0; ++i) value = i == lane ? values[i] : value;
+    RESULT_T value = values[SPILLS_INDEXED_ARRAYS ? 0 : lane];
+    if (SPILLS_INDEXED_ARRAYS) UNROLL for (int i = 1; i < N0; ++i) value = i == lane ? values[i] : value;
     return value;
 }
 
 INLINE void set_lane(RESULT_T *values, int lane, RESULT_T value)
 {
-    if (!ON_MESA) values[lane] = value;
+    if (!SPILLS_INDEXED_ARRAYS) values[lane] = value;
     else UNROLL for (int i = 0; i < N0; ++i) values[i] = i == lane ? value : values[i];
 }
 
@@ -127,8 +127,8 @@ INLINE lanes_t lanes_from(problem_t p, int start, int column)
 // index that it cannot resolve would put the sums in memory: there they queue up in registers.
 INLINE sum_vec next_sum(sum_vec *sums, int count, int i)
 {
-    const sum_vec sum = sums[ON_MESA ? 0 : i];
-    if (ON_MESA) for (int j = 1; j < count; ++j) sums[j - 1] = sums[j];
+    const sum_vec sum = sums[SPILLS_INDEXED_ARRAYS ? 0 : i];
+    if (SPILLS_INDEXED_ARRAYS) for (int j = 1; j < count; ++j) sums[j - 1] = sums[j];
     return sum;
 }
 

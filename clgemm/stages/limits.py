@@ -77,6 +77,6 @@ def config_faults(
             f"K={problem.k} is too deep for split_k={config.split_k}: {profile.name} takes "
             f"{profile.max_depth} at once; use gemm with no config, or a larger split_k"
         )
-    if (profile.model, config.body) == ("llvmpipe", "blocked"):
-        yield f"body='blocked' is miscompiled by {profile.name}; use body='tile'"
+    if config.body in profile.quirks.miscompiled_bodies:
+        yield f"body={config.body!r} is miscompiled by {profile.name}; use body='tile'"
     yield from body.faults(profile, problem, config)

@@ -36,7 +36,7 @@ def reshape_stage(
     assert layout
     block, k0 = layout.block, layout.k0
     window = Window.covering(k, round_up(extent, block * layout.group), outer * inner, k0, block)
-    if profile.family == "desktop" and not (layout.transpose or layout.interleave):
+    if profile.quirks.local_memory and not (layout.transpose or layout.interleave):
         # The same layout in blocks of one row, so that neighbouring work-items write neighbours.
         block, layout = 1, replace(layout, block=1, group=block * layout.group)
         target = target._replace(blocked=layout)
@@ -48,7 +48,7 @@ def reshape_stage(
         # Long runs along the source's memory, and enough of the other side to fill cache lines.
         rows, columns = (1024, 128) if across else (32, 4096)
         geometry = Geometry(round_up(rows, block), round_up(columns, k0), 0, (1, 1))
-    elif profile.family == "desktop":
+    elif profile.quirks.local_memory:
         geometry = Geometry(block, k0, 0, (32, 4) if across and block == 1 else (8, 16))
     else:
         geometry = Geometry(block, k0, 0, (16, 8))

@@ -174,7 +174,7 @@ def test_a_depth_at_which_a_driver_cuts_loops_short(queue, format):
 
 
 def test_what_such_a_driver_would_get_wrong_is_refused(queue, pretend):
-    pretend(model="llvmpipe", max_depth=100)
+    pretend(family="llvmpipe", max_depth=100)
     a, b, out = (np.ones(shape, FLOAT32) for shape in ((4, 201), (201, 4), (4, 4)))
     blocks = clgemm.LhsInfo(4, 4), clgemm.RhsInfo(4, 4), clgemm.GemmInfo(4, 4, 201)
     status = clgemm.NativeMatmulKernel.validate(a, b, None, out, 1, 0, *blocks, device=queue.device)

@@ -27,7 +27,7 @@ class _Family(_Rules, Protocol):
 def _family(profile: Profile) -> _Family:
     if profile.is_cpu:
         return cpu
-    return desktop if profile.family == "desktop" else mobile
+    return desktop if profile.quirks.local_memory else mobile
 
 
 def _quantized(profile: Profile) -> _Rules:
