@@ -3,46 +3,32 @@
 import os
 import threading
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache
 
 import pyopencl as cl
 
 from clgemm.core.errors import DeviceError, ValidationError
+from clgemm.device.advice import no_device_advice
+from clgemm.device.cpus import is_intel_runtime
+from clgemm.device.environment import embedded_driver
 from clgemm.device.forking import require_same_process
 from clgemm.device.profiles import Profile, read_profile
-
-NO_DEVICE = """no OpenCL device was found. To get one:
-  a GPU: install its driver, check that /etc/OpenCL/vendors holds its .icd file, and that you may
-    open its device node (/dev/mali0, /dev/kgsl-3d0 or /dev/dri/renderD*; join the groups video
-    and render). Mesa's driver also needs RUSTICL_ENABLE=panfrost, freedreno or v3d
-  the CPU: apt install pocl-opencl-icd, or on x86-64 Linux pip install pocl-binary-distribution
-If OCL_ICD_VENDORS is set, it must name a folder of .icd files."""
 
 _lock = threading.Lock()
 
 
-def is_embedded(device: cl.Device) -> bool:
-    """Whether its driver is the PoCL that pip installs with clgemm."""
-    return "PoCL 3.0-rc2" in device.platform.version
-
-
 @cache
 def profile_of(device: cl.Device) -> Profile:
-    profile = read_profile(device)
-    if is_embedded(device) and "AMD" in device.vendor and profile.vector_width > 8:
-        # Its compiler is older than AMD's AVX-512, whatever width it reports.
-        return replace(profile, vector_width=8, registers=16, dot="none")
-    return profile
+    return read_profile(device)
 
 
-def _rank(device: cl.Device) -> tuple[bool, ...]:
-    """GPUs first, and the faster of two drivers for the same hardware."""
+def _rank(device: cl.Device, embedded: cl.Device | None) -> tuple[bool, ...]:
+    """GPUs first, then the faster of two drivers for one GPU, and a system's before our own."""
     platform = device.platform
     emulated = "llvmpipe" in device.name or "Oclgrind" in platform.name
     on_gpu = bool(device.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR))
     mesa = platform.name in ("rusticl", "Clover")
-    return emulated, not on_gpu, bool(device.host_unified_memory), mesa, is_embedded(device)
+    return emulated, not on_gpu, bool(device.host_unified_memory), mesa, device is embedded
 
 
 def all_devices() -> list[cl.Device]:
@@ -57,7 +43,9 @@ def all_devices() -> list[cl.Device]:
             for index, device in enumerate(platform.get_devices()):
                 if device.available and device.compiler_available:
                     found.setdefault((platform.version, device.name, index), device)
-    return sorted(found.values(), key=_rank)
+    # The loader lists the embedded driver before any copy of it that the system has.
+    embedded = next(filter(is_intel_runtime, found.values()), None) if embedded_driver() else None
+    return sorted(found.values(), key=lambda device: _rank(device, embedded))
 
 
 def describe(device: cl.Device) -> str:
@@ -68,7 +56,7 @@ def find_device(wanted: str | None = None) -> cl.Device:
     """The device with this index or part of a name; by default PYOPENCL_CTX's, or the best."""
     devices = all_devices()
     if not devices:
-        raise DeviceError(NO_DEVICE)
+        raise DeviceError(no_device_advice())
     listed = "; ".join(f"{index}: {describe(device)}" for index, device in enumerate(devices))
     if wanted is None and (choice := os.environ.get("PYOPENCL_CTX")):
         try:

@@ -4,8 +4,32 @@ import atexit
 import os
 import shutil
 import tempfile
+from functools import cache
+from importlib import metadata
+from pathlib import Path
 
 from platformdirs import user_cache_dir
+
+
+@cache
+def embedded_driver() -> Path | None:
+    """The library of Intel's CPU runtime, where pip installed it with clgemm."""
+    try:
+        package = metadata.distribution("intel-opencl-rt")
+    except metadata.PackageNotFoundError:
+        return None
+    listed = [str(file) for file in package.files or () if file.name == "libintelocl.so"]
+    # `pip install --target` moves it from where the package's record says.
+    places = (Path(str(package.locate_file(file))) for file in (*listed, "lib/libintelocl.so"))
+    return next((place.resolve() for place in places if place.is_file()), None)
+
+
+def _offer_embedded_driver() -> None:
+    """Its own .icd file names a path that does not exist, so the loader is given the library."""
+    listed = list(filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)))
+    library = embedded_driver()
+    if library and library not in (Path(path).resolve() for path in listed):
+        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join([*listed, str(library)])
 
 
 def _pin_pocl_threads() -> None:
@@ -34,5 +58,8 @@ def _provide_cache_folder() -> None:
 
 
 def prepare() -> None:
+    _offer_embedded_driver()
     _pin_pocl_threads()
     _provide_cache_folder()
+    # pyopencl builds afresh when its cache is damaged, but first reads this without a default.
+    os.environ.setdefault("PYOPENCL_CACHE_FAILURE_FATAL", "")

@@ -7,8 +7,9 @@ from typing import Any
 import pyopencl as cl
 
 from clgemm.core.errors import DeviceError
-from clgemm.device.discovery import is_embedded, profile_of
-from clgemm.runtime.sources import Source, read_kernel
+from clgemm.device.advice import failed_build_advice
+from clgemm.device.discovery import profile_of
+from clgemm.runtime.sources import Source
 
 
 @dataclass(slots=True)
@@ -25,14 +26,14 @@ class Program:
 
 def build(context: cl.Context, device: cl.Device, source: Source) -> Program:
     """Compile a source. pyopencl, or the driver itself, keeps the binary on disk."""
-    text = read_kernel("embedded") * is_embedded(device) + source.text
     options = f"{source.options} {profile_of(device).build_options}"
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(context, text).build(options, [device])
+            program = cl.Program(context, source.text).build(options, [device])
         kernel = cl.Kernel(program, source.entry)
     except cl.Error as error:
-        raise DeviceError(f"{source.entry} failed to build on {device.name}:\n{error}") from error
+        failure = f"{source.entry} failed to build on {device.name}:\n{error}"
+        raise DeviceError(f"{failure}\n{failed_build_advice(device)}") from error
     limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
     return Program(kernel, limit, program)

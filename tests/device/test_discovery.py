@@ -5,7 +5,7 @@ import pyopencl as cl
 import pytest
 
 import clgemm
-from clgemm.device import discovery
+from clgemm.device import discovery, environment
 from tests.support import run_python
 
 GPU, CPU = cl.device_type.GPU, cl.device_type.CPU
@@ -28,7 +28,8 @@ def fail():
 
 
 BROKEN = SimpleNamespace(name="broken", version="1", get_devices=fail)
-EMBEDDED = platform("Portable Computing Language", "PoCL 3.0-rc2", ("embedded", CPU))
+EMBEDDED = platform("Intel(R) OpenCL", "OpenCL 3.1", ("embedded", CPU))
+INTEL = platform("Intel(R) OpenCL", "OpenCL 3.0", ("system", CPU))
 POCL = platform("Portable Computing Language", "PoCL 3.1", ("system", CPU))
 MALI = platform("ARM Platform", "g13p0", ("Mali-G610", GPU))
 MESA = platform("rusticl", "3.0", ("llvmpipe", CPU), ("Mali-G610 (Panfrost)", GPU))
@@ -38,6 +39,7 @@ LOCKED = platform("ARM Platform", "g13p0", ("Mali-G610", GPU), available=False)
 @pytest.fixture(autouse=True)
 def _no_preference(monkeypatch):
     monkeypatch.delenv("PYOPENCL_CTX", raising=False)
+    monkeypatch.setattr(discovery, "embedded_driver", lambda: Path("libintelocl.so"))
 
 
 def test_the_best_device_is_first_whatever_the_platforms_are_like(monkeypatch):
@@ -49,6 +51,11 @@ def test_the_best_device_is_first_whatever_the_platforms_are_like(monkeypatch):
     assert discovery.find_device("PANFROST").name == discovery.find_device("1").name == names[1]
     with pytest.raises(clgemm.ValidationError, match=r"'adreno' matches no device.*0: Mali-G610"):
         discovery.find_device("adreno")
+
+
+def test_the_systems_copy_of_the_embedded_driver_is_first_too(monkeypatch):
+    monkeypatch.setattr(cl, "get_platforms", lambda: [EMBEDDED, INTEL])
+    assert discovery.find_device().name == "system"
 
 
 @pytest.mark.parametrize("platforms", [fail, list, lambda: [BROKEN], lambda: [LOCKED]])
@@ -84,3 +91,15 @@ print(os.environ["XDG_CACHE_HOME"])
     printed, folder = run_python(code, HOME="/dev/null/home", **unset).splitlines()
     assert printed == "2.0"
     assert not Path(folder).exists()
+
+
+@pytest.mark.skipif(not environment.embedded_driver(), reason="pip has it for x86-64 Linux only")
+def test_with_no_system_driver_clgemm_and_pyopencl_find_the_embedded_one(tmp_path):
+    code = """
+import subprocess, sys, clgemm, pyopencl as cl
+assert cl.create_some_context(interactive=False).devices == [clgemm.default_queue().device]
+listing = "import clgemm, pyopencl as cl; print(*(p.name for p in cl.get_platforms()), sep=';')"
+subprocess.run([sys.executable, "-c", listing])
+"""
+    printed = run_python(code, OCL_ICD_VENDORS=tmp_path, OCL_ICD_FILENAMES=None)
+    assert printed == "Intel(R) OpenCL\n"  # once, though the child process offers it again
