@@ -14,7 +14,6 @@ typedef JOIN(int, N0) int_vec;
 #define DOT_KHR 1
 #define DOT_ARM 2
 #define DOT_PTX 3
-#define DOT_VNNI 4
 
 // Byte i of each word, extended by its sign where it has one.
 #define BYTE(words, width, is_signed, i)                                                           \
@@ -56,63 +55,15 @@ INLINE int dot_words(uint a, uint b, int sum)
 #endif
 }
 
-// x86 multiplies neighbouring bytes, or 16-bit numbers, and adds each pair in one instruction.
-#if !ON_CPU
-#elif N0 == 16 && defined(__AVX512BW__)
-#define X86(name) __builtin_ia32_##name##512
-#elif N0 == 8 && defined(__AVX2__)
-#define X86(name) __builtin_ia32_##name##256
-#elif N0 == 4 && defined(__SSSE3__)
-#define X86(name) __builtin_ia32_##name##128
-#endif
-
-#ifdef X86
-typedef char bytes_t __attribute__((vector_size(4 * N0)));
-typedef short pairs_t __attribute__((vector_size(4 * N0)));
-typedef ushort unsigned_pairs_t __attribute__((vector_size(4 * N0)));
-
-INLINE pairs_t widen_pairs(word_vec words, bool is_signed, bool odd)
-{
-    const unsigned_pairs_t high = __builtin_astype(words, unsigned_pairs_t) << (odd ? 0 : 8);
-    return is_signed ? (pairs_t)high >> 8 : (pairs_t)(high >> 8);
-}
-#endif
-
-#if DOT == DOT_VNNI && defined(X86) && defined(__AVX512VL__)
-#define HAS_VNNI 1
-// Assembly, because PoCL's compiler takes every CPU that is newer than itself for an older one.
-INLINE int_vec vnni(int_vec sums, word_vec without_sign, word_vec with_sign)
-{
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(without_sign), "v"(with_sign));
-    return sums;
-}
-#endif
-
+// cpu_dots.cl replaces this on a CPU.
 INLINE int_vec add_dots(int_vec sums, uint a, word_vec b)
 {
-#if HAS_VNNI
-    // Flipping B's top bits gives it the other sign. What that adds is the same for every column.
-    const word_vec flip = LHS_SIGNED == RHS_SIGNED ? 0x80808080 : 0;
-    sums = LHS_SIGNED ? vnni(sums, b ^ flip, a) : vnni(sums, a, b ^ flip);
-    if (LHS_SIGNED == RHS_SIGNED) sums -= LHS_SIGNED ? vnni(0, flip, a) : vnni(0, a, flip);
-#elif defined(X86) && QUANTIZED && CODE_BITS < 8
-    // Codes this small cannot saturate a 16-bit pair.
-    const pairs_t pairs = X86(pmaddubsw)(__builtin_astype(b, bytes_t), __builtin_astype((word_vec)a, bytes_t));
-    sums += __builtin_astype(X86(pmaddwd)(pairs, __builtin_astype((word_vec)0x10001, pairs_t)), int_vec);
-#elif defined(X86)
-    UNROLL for (int odd = 0; odd < 2; ++odd)
-        sums += __builtin_astype(X86(pmaddwd)(widen_pairs(a, LHS_SIGNED, odd), widen_pairs(b, RHS_SIGNED, odd)), int_vec);
-#elif ON_CPU
-    // Intel's CPU runtime offers the dot product, but ran eight times slower with it.
-    UNROLL for (int i = 0; i < 4; ++i) sums += BYTE(a, , LHS_SIGNED, i) * BYTE(b, N0, RHS_SIGNED, i);
-#else
     uint words[N0];
     int lanes[N0];
     vstore_vec(b, 0, words);
     vstore_vec(sums, 0, lanes);
     UNROLL for (int i = 0; i < N0; ++i) lanes[i] = dot_words(a, words[i], lanes[i]);
     sums = vload_vec(0, lanes);
-#endif
     return sums;
 }
 

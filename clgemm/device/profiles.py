@@ -4,17 +4,17 @@ import ctypes
 import sys
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import pyopencl as cl
 
 from clgemm.core.errors import ValidationError
-from clgemm.device.chips import identify_cpu, identify_gpu, identify_nvidia
+from clgemm.device.chips import identify_gpu, identify_nvidia
+from clgemm.device.cpus import PLAIN_OPENCL, CpuInstructions, cpu_fields
 from clgemm.device.quirks import Quirks, driver_family, quirks_of
 
 # The kinds of 8-bit dot product, and the numbers that kernels know them by.
-DOTS = {"none": 0, "khr": 1, "arm": 2, "ptx": 3, "vnni": 4}
+DOTS = {"none": 0, "khr": 1, "arm": 2, "ptx": 3}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,9 @@ class Profile:
     max_allocation: int = 2**27
     vector_width: int = 4  # floats in a CPU register
     registers: int = 16  # a CPU's vector registers
+    instructions: CpuInstructions = PLAIN_OPENCL
     fp16: bool = False
-    dot: str = "none"  # the 8-bit dot product: "khr", "arm", "ptx" or "vnni"
+    dot: str = "none"  # the 8-bit dot product: "khr", "arm" or "ptx"; a CPU's is in `instructions`
     max_image: tuple[int, int] = (0, 0)
     image_pitch: int = 0  # pixels that rows of an image over a buffer align to; 0 if unsupported
     unified_memory: bool = False
@@ -71,7 +72,8 @@ class Profile:
     @property
     def build_options(self) -> str:
         """What every program for this device is built with."""
-        return f"{self.quirks.build_options} -DON_MESA={self.driver_family == 'mesa':d}"
+        mesa = f"-DON_MESA={self.driver_family == 'mesa':d}"
+        return f"{self.quirks.build_options} {self.instructions.build_options} {mesa}"
 
 
 # What `validate` assumes when it is given no device: only the kernels' own limits apply.
@@ -128,21 +130,6 @@ def named_profile(name: str) -> Profile:
     raise ValidationError(f"gpu={name!r} is not known; use one of {', '.join(NAMED_PROFILES)}")
 
 
-def _cpu_fields(device: cl.Device) -> dict[str, Any]:
-    width = max(4, min(16, device.native_vector_width_float))
-    # AVX-512 and 64-bit Arm have 32 vector registers; SSE and AVX2 have 16.
-    on_x86 = any(maker in device.vendor for maker in ("Intel", "AMD"))
-    # PoCL's own CPU devices run on this host, and may be built without instructions that it has.
-    local = device.name.startswith(("pthread-", "cpu-")) and sys.platform == "linux"
-    vnni = local and width == 16 and "avx512_vnni" in Path("/proc/cpuinfo").read_text()
-    return {
-        **({"dot": "vnni"} if vnni else {}),
-        **identify_cpu(device.name.strip(), 32 * width)._asdict(),
-        "vector_width": width,
-        "registers": 16 if on_x86 and width < 16 else 32,
-    }
-
-
 def _image_pitch(device: cl.Device) -> int:
     """pyopencl refuses this query on every driver, so it goes to the library that pyopencl uses."""
     library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
@@ -160,7 +147,7 @@ def read_profile(device: cl.Device) -> Profile:
         # It runs a CPU as a GPU, and silently ends a work-item's loops after 65,535 rounds in all.
         fields |= {"family": "llvmpipe", "model": "llvmpipe", "max_depth": 2**15}
     elif device.type == cl.device_type.CPU:
-        fields |= _cpu_fields(device)
+        fields |= cpu_fields(device)
     elif "cl_nv_device_attribute_query" in extensions:
         capability = device.compute_capability_major_nv * 10 + device.compute_capability_minor_nv
         dot = "ptx" if capability >= 61 else "none"
