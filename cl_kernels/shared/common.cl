@@ -26,7 +26,7 @@
 #define NO_UNROLL _Pragma("unroll 1")
 
 // Into a CPU's second cache. Any address is safe. OpenCL's own prefetch() does nothing on PoCL.
-#if defined(__x86_64__) || defined(__aarch64__)
+#if X86_BITS || ON_ARM64
 #define PREFETCH(pointer) __builtin_prefetch((const void *)(size_t)(pointer), 0, 2)
 #else
 #define PREFETCH(pointer) ((void)0)

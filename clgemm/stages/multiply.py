@@ -16,7 +16,7 @@ from clgemm.stages.product import Access, Product, Split, encode
 from clgemm.stages.storage import STORAGE, WORD, Format, format_of, holds_words, is_across
 from clgemm.stages.window import Stage, Window
 
-_SHARED = ("common", "operand", "activation", "epilogue", "product")
+_SHARED = ("common", "operand", "activation", "epilogue", "product", "cpu_dots")
 
 
 class _Variant(NamedTuple):
