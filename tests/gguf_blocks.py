@@ -3,22 +3,17 @@
 import gguf
 import numpy as np
 
-FORMATS = ("q8_0", "q4_0", "q4_k", "q6_k")
-_HALVES = {"q8_0": (0,), "q4_0": (0,), "q4_k": (0, 2), "q6_k": (208,)}
+from clgemm.weights import formats, samples
+
+FORMATS = tuple(formats.FORMATS)
 
 
 def _type(format):
     return gguf.GGMLQuantizationType[format.upper()]
 
 
-def random_blocks(rng, format, n, k):
-    """Every bit is random, but for float16 scales that are finite and of either sign."""
-    depth, size = gguf.GGML_QUANT_SIZES[_type(format)]
-    blocks = rng.integers(0, 256, (n, k // depth, size), np.uint8)
-    for start in _HALVES[format]:
-        scales = rng.normal(0, 1e-3, (n, k // depth, 1)).astype(np.float16)
-        blocks[..., start : start + 2] = scales.view(np.uint8)
-    return blocks.reshape(n, -1)
+def random_blocks(rng, format, n, k, scale=2**-10):
+    return samples.random_blocks(rng, formats.FORMATS[format], n, k, scale)
 
 
 def dequantize(blocks, format):

@@ -15,51 +15,36 @@
 #endif
 
 typedef struct {
-    source_t a[M0], b;
-    int columns[N_BLOCKS];
+    source_t a[M0];
+    panel_t b[N_BLOCKS];
     sum_vec sums[N_BLOCKS * M0];
 } tile_t;
 
-// codes_at for a quad that is known only at run time. Where it is one word's, only that is read.
-INLINE word_vec pick_codes(const group_t *group, uint quad)
-{
-    if (CODE_BITS != 6) {
-        source_t from = AT(group->first_word, BITS32, quad * CODE_BITS / 8 * PANEL);
-        const word_vec word = load_bits_vec(from, BITS32, ALIGNED);
-        return CODE_BITS == 8 ? word : word >> quad % 2 * 4 & 0x0F0F0F0F;
-    }
-    word_vec codes = codes_at(group, 0);
-    UNROLL for (int other = 1; other < 4; ++other) codes = other == quad ? codes_at(group, other) : codes;
-    return codes;
-}
-
-#define HALVES (CODE_BITS == 6 ? 1 : 2)  // of a block, under one scale
+#define PART_QUADS (8 / PARTS)
 
 #if INT8_ROWS
 #define FLIP (CODE_BITS == 8 ? RHS_SIGNED : 0)  // gives the codes a sign, where the device needs one
-#define ZERO_CODE (FLIP ? 0 : MIDDLE)
 
 INLINE void add_block(tile_t *t, problem_t p, int block)
 {
     int_vec dots[N_BLOCKS][M0];
     UNROLL for (int second = 0; second < 2; ++second) {
-        group_t groups[N_BLOCKS];
         uint a[M0][4];
         EACH_ROW vstore4(READ(uint, 4, AT(t->a[i], BITS32, block * 12 + second * 4), true), 0, a[i]);
-        EACH_BLOCK groups[j] = load_half_block(p, t->b, t->columns[j], block, second);
-        if (second % HALVES == 0) EACH_BLOCK EACH_ROW dots[j][i] = 0;
+        if (PARTS == 2 || !second) EACH_BLOCK EACH_ROW dots[j][i] = 0;
         UNROLL for (int quad = 0; quad < 4; ++quad) EACH_BLOCK {
-            const word_vec codes = codes_at(groups + j, quad) ^ (FLIP ? 0x80808080 : 0);
+            const word_vec codes = codes_at(block_at(t->b[j], block), 4 * second + quad) ^ (FLIP ? 0x80808080 : 0);
             EACH_ROW dots[j][i] = add_dots(dots[j][i], a[i][quad], codes);
         }
-        if (second % HALVES == HALVES - 1) EACH_ROW {
-            const float4 row = READ(float, 4, AT(t->a[i], F32, block * 12 + 8), true);
-            const float total = HALVES == 2 ? row.w : second ? row.z : row.y;
-            EACH_BLOCK {
+        if (PARTS == 2 || second) EACH_BLOCK {
+            const scales_t scales = scales_at(block_at(t->b[j], block), second % PARTS);
+            EACH_ROW {
+                const float4 row = READ(float, 4, AT(t->a[i], F32, block * 12 + 8), true);
+                const float total = PARTS == 1 ? row.w : second ? row.z : row.y;
                 float_vec x = to_floats(dots[j][i]);
-                if (ZERO_CODE) x -= ZERO_CODE * total;
-                x *= groups[j].scale;
-                if (HEADERS == 2) x -= total * groups[j].least;
+                if (ZERO_CODE && !FLIP) x -= ZERO_CODE * total;
+                x *= scales.scale;
+                if (HAS_OFFSET) x += total * scales.offset;
                 t->sums[j * M0 + i] += row.x * x;
             }
         }
@@ -67,45 +52,46 @@ INLINE void add_block(tile_t *t, problem_t p, int block)
 }
 #else
 // With few rows it is less work to scale the sums than the weights.
-#define SCALE_SUMS (M0 <= 2 && HEADERS < 2 && !ROLLED)
+#define SCALE_SUMS (M0 <= 2 && !HAS_OFFSET && !ROLLED)
 
 // Mesa spills a taller tile's whole block. It unrolls whatever it can count, so add it a zero.
-#define ROLLED (ON_MESA && !ON_CPU && M0 > 1)
+#define ROLLED (UNROLLS_COUNTED_LOOPS && !ON_CPU && M0 > 1)
 
 INLINE void add_block(tile_t *t, problem_t p, int block)
 {
     sum_vec parts[N_BLOCKS * M0];
     sum_vec *sums = SCALE_SUMS ? parts : t->sums;
     UNROLL for (int second = 0; second < 2; ++second) {
-        group_t groups[N_BLOCKS];
-        EACH_BLOCK groups[j] = load_half_block(p, t->b, t->columns[j], block, second);
-        if (second % HALVES == 0) EACH_BLOCK EACH_ROW parts[j * M0 + i] = 0;
+        scales_t scales[N_BLOCKS];
+        EACH_BLOCK scales[j] = scales_at(block_at(t->b[j], block), second % PARTS);
+        if (PARTS == 2 || !second) EACH_BLOCK EACH_ROW parts[j * M0 + i] = 0;
         UNROLL for (int first = 0; first < GROUP_DEPTH + (ROLLED ? p.depth_block : 0); first += ROW_RUN) {
             value_t a[M0][ROW_RUN];
             const int step = depth_step(LHS, p.lhs), k = second * GROUP_DEPTH + first;
             const int start = (block * 32 + ROLLED * k) * step, fixed = !ROLLED * k * step;
             EACH_ROW load_run(a[i], 1, ROW_RUN, LHS, AT(AT(t->a[i], LHS_TYPE, start), LHS_TYPE, fixed));
             UNROLL for (int depth = 0; depth < ROW_RUN; ++depth) EACH_BLOCK {
-                const value_vec levels = ROLLED ? levels_in(pick_codes(groups + j, (uint)first / 4), ROW_RUN == 1 ? first & 3 : depth)
-                                                : levels_at(groups + j, first + depth);
-                const value_vec b = SCALE_SUMS ? levels : weights_of(groups + j, levels);
+                const block_t weights = block_at(t->b[j], block);
+                const value_vec levels = ROLLED ? levels_in(pick_codes(weights, (uint)k / 4), ROW_RUN == 1 ? first & 3 : depth)
+                                                : levels_in(codes_at(weights, (k + depth) / 4), (k + depth) % 4);
+                const value_vec b = SCALE_SUMS ? levels : weights_of(scales[j], levels);
                 EACH_ROW sums[j * M0 + i] = multiply_add(sums[j * M0 + i], a[i][depth], b);
             }
         }
-        if (SCALE_SUMS && second % HALVES == HALVES - 1)
-            EACH_BLOCK EACH_ROW t->sums[j * M0 + i] += parts[j * M0 + i] * groups[j].scale;
+        if (SCALE_SUMS && (PARTS == 2 || second))
+            EACH_BLOCK EACH_ROW t->sums[j * M0 + i] += parts[j * M0 + i] * scales[j].scale;
     }
 }
 #endif
 
 // One depth outside the whole blocks.
-INLINE void add_slice(tile_t *t, problem_t p, int k)
+INLINE void add_slice(tile_t *t, problem_t p, uint k)
 {
     value_t a[M0];
     load_slice(a, LHS, t->a, depth_offset(LHS, p.lhs, p, k));
     EACH_BLOCK {
-        const group_t group = load_group(p, t->b, t->columns[j], k);
-        const value_vec b = weights_of(&group, levels_in(pick_codes(&group, k / 4 % 4) >> k % 4 * 8, 0));
+        const block_t block = block_at(t->b[j], k / BLOCK_DEPTH);
+        const value_vec b = weights_of(scales_at(block, k / 16 % PARTS), levels_in(pick_codes(block, k / 4 % 8) >> k % 4 * 8, 0));
         EACH_ROW t->sums[j * M0 + i] = multiply_add(t->sums[j * M0 + i], a[i], b);
     }
 }
@@ -124,10 +110,9 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
         for (int row = first_row; row < end_row; row += M0) {
             const int column = left + (uint)LANE % ACROSS * N0;
             tile_t t;
-            t.b = AT(rhs, BITS32, job.rhs);
             locate_block(t.a, LHS, p.lhs, AT(lhs, LHS_TYPE, job.lhs), row, p.m);
             EACH_BLOCK {
-                t.columns[j] = block_start(RHS, column + j * across * N0, p.n);
+                t.b[j] = panel_at(AT(rhs, BITS32, job.rhs), p.rhs.row, block_start(RHS, column + j * across * N0, p.n));
                 EACH_ROW t.sums[j * M0 + i] = 0;
             }
             const int blocks = (job.end_k + (INT8_ROWS ? 31 : 0)) / 32;

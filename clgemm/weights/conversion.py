@@ -1,6 +1,7 @@
 """From the caller's weights to panels, with the refusals on the way."""
 
 from collections.abc import Callable, Collection, Iterator
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import numpy as np
 from clgemm.core.checks import choice_faults
 from clgemm.core.config import RhsInfo
 from clgemm.core.errors import ValidationError, refuse
-from clgemm.weights.formats import FORMATS, Array, Format, quantize
+from clgemm.weights.blocks import Blocks, are_finite, read_blocks, round_blocks
+from clgemm.weights.formats import BLOCK, FORMATS, Array, Format
 from clgemm.weights.panels import GROUP_DEPTH, Panels
 
-# Fills zeroed panels from one matrix.
-Writer = Callable[[Panels, Array, Array], None]
+# Fills panels from one matrix.
+Writer = Callable[..., None]
 
 
 def find_format(format: Any, allowed: Collection[str]) -> Format:
@@ -48,31 +50,44 @@ def gguf_shape(blocks: Any, format: Format) -> tuple[int, ...]:
     return (*batch, size // format.size * format.depth, n)
 
 
-def write_gguf(panels: Panels, stored: Array, rows: Array) -> None:
+def _first_not_finite(
+    panels: Panels, strip: slice, span: slice, blocks: Blocks
+) -> tuple[int, int] | None:
+    """The column and the run of a block that cannot be stored."""
+    finite = are_finite(blocks, panels.format)
+    if finite.all():
+        return None
+    panel, column, run = np.argwhere(~finite.swapaxes(1, 2))[0]
+    return strip.start + panel * panels.width + column, span.start + run
+
+
+def write_gguf(panels: Panels, stored: Array, rows: Array, first_column: int = 0) -> None:
+    """`first_column` is where these panels start in the caller's matrix, for messages."""
     format = panels.format
-    for strip in panels.strips():
-        data = np.ascontiguousarray(rows[strip])
-        blocks = format.read(data.reshape(len(data), -1, format.size))
-        if not (finite := format.is_finite(blocks)).all():
-            row, block = np.argwhere(~finite)[0]
+    for strip, span in product(panels.strips(), panels.spans()):
+        data = np.ascontiguousarray(rows[strip, span.start * format.size : span.stop * format.size])
+        blocks = read_blocks(panels.arrange(data, format.size), format)
+        if found := _first_not_finite(panels, strip, span, blocks):
+            row, block = first_column + found[0], found[1]
             raise ValidationError(
-                f"blocks has a scale that is NaN or Inf in row {strip.start + row}, block {block}; "
+                f"blocks has a scale that makes weights NaN or Inf in row {row}, block {block}; "
                 f"use finite scales, and check that the tensor is {format.name}"
             )
-        panels.write(stored, strip, blocks)
+        panels.write(stored, strip, span, blocks)
 
 
-def write_quantized(panels: Panels, stored: Array, matrix: Array) -> None:
+def write_quantized(panels: Panels, stored: Array, matrix: Array, first_column: int = 0) -> None:
     format = panels.format
-    for strip in panels.strips():
-        blocks = quantize(matrix[:, strip].T, format)
-        if not (finite := format.is_finite(blocks)).all():
-            column, block = np.argwhere(~finite)[0] * (1, format.depth) + (strip.start, 0)
-            values = matrix[block : block + format.depth, column].astype(np.float32)
+    for strip, span in product(panels.strips(), panels.spans()):
+        columns = matrix[span.start * BLOCK : span.stop * BLOCK, strip].T
+        blocks = round_blocks(panels.arrange(columns, BLOCK), format)
+        if found := _first_not_finite(panels, strip, span, blocks):
+            column, first = found[0], found[1] * BLOCK
+            values = matrix[first : first + BLOCK, column].astype(np.float32)
             row = np.abs(values).argmax()
             limit = int(np.finfo(np.float16).max) * (127 if format.bits == 8 else 8)
             raise ValidationError(
-                f"b holds {values[row]} in row {block + row}, column {column}; {format.name} "
-                f"takes no NaN or Inf, only finite weights of magnitude up to {limit}"
+                f"b holds {values[row]} in row {first + row}, column {first_column + column}; "
+                f"{format.name} takes no NaN or Inf, only finite weights of magnitude up to {limit}"
             )
-        panels.write(stored, strip, blocks)
+        panels.write(stored, strip, span, blocks)

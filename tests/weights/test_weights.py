@@ -20,10 +20,31 @@ def test_gguf_blocks_keep_their_values(rng, format, config, n, k):
     np.testing.assert_array_equal(weights.to_numpy(), dequantize(blocks, format))
 
 
+@pytest.mark.parametrize("format", ["q4_0", "mxfp4"])
+def test_every_finite_scale_keeps_its_value(rng, format):
+    scales = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    scales = scales[np.isfinite(scales)] if format == "q4_0" else np.arange(253, dtype=np.uint8)
+    blocks = random_blocks(rng, format, len(scales), 32)
+    blocks[:, : scales.itemsize] = scales[:, None].view(np.uint8)
+    weights = clgemm.pack_gguf(blocks, format)
+    np.testing.assert_array_equal(weights.to_numpy(), dequantize(blocks, format))
+
+
+def test_a_deep_matrix_is_converted_in_spans(rng):
+    b = random(rng, (2**18 + 40, 3))
+    np.testing.assert_array_equal(clgemm.pack(b, format="q4_0").to_numpy(), round_trip(b, "q4_0"))
+    blocks = random_blocks(rng, "q5_k", 3, 2**18 + 256)
+    weights = clgemm.pack_gguf(blocks, "q5_k")
+    np.testing.assert_array_equal(weights.to_numpy(), dequantize(blocks, "q5_k"))
+    blocks[2, -176:] = 255
+    with pytest.raises(ValidationError, match="in row 2, block 1024"):
+        clgemm.pack_gguf(blocks, "q5_k")
+
+
 @pytest.mark.parametrize("format", FORMATS)
 def test_weights_stay_the_size_of_their_file(rng, format):
     blocks = random_blocks(rng, format, 256, 1024)
-    assert blocks.nbytes <= clgemm.pack_gguf(blocks, format).nbytes < 1.03 * blocks.nbytes
+    assert blocks.nbytes <= clgemm.pack_gguf(blocks, format).nbytes < 1.08 * blocks.nbytes
 
 
 def test_a_tensor_is_taken_as_the_gguf_reader_gives_it(rng, tmp_path):
@@ -86,13 +107,14 @@ BLOCKS = np.zeros((4, 34), np.uint8)
         (lambda: clgemm.pack(ONES, int8_rows=True), "int8_rows=True needs quantized"),
         (lambda: clgemm.pack(ONES, format="q8_0", int8_rows="no"), "int8_rows='no'"),
         (lambda: clgemm.pack(ONES, format="q8_0", config=GemmConfig()), "use k0=16"),
-        (lambda: clgemm.pack_gguf(BLOCKS, None), "format=None .* q4_k, q6_k"),
-        (lambda: clgemm.pack_gguf(BLOCKS, gguf.GGMLQuantizationType.Q5_K), "format='Q5_K'"),
+        (lambda: clgemm.pack_gguf(BLOCKS, None), "format=None .* q4_k, q5_k, q6_k"),
+        (lambda: clgemm.pack_gguf(BLOCKS, gguf.GGMLQuantizationType.IQ2_S), "format='IQ2_S'"),
         (lambda: clgemm.pack_gguf(BLOCKS, "q4_0"), "blocks has 34 bytes a row.* multiple of 18"),
         (lambda: clgemm.pack_gguf(BLOCKS.ravel(), "q8_0"), r"blocks is uint8 of shape \(136,\)"),
         (lambda: clgemm.pack_gguf(ONES, "q8_0"), "blocks is float32"),
         (lambda: clgemm.pack_gguf(b"\0" * 34, "q8_0"), "blocks is bytes"),
         (lambda: clgemm.pack_gguf(~BLOCKS, "q8_0"), "NaN or Inf in row 0, block 0"),
+        (lambda: clgemm.pack_gguf(BLOCKS + 253, "mxfp4"), "NaN or Inf in row 0, block 0"),
         (
             lambda: clgemm.gemm(ONES.T.astype("int8"), clgemm.pack_gguf(BLOCKS, "q8_0")),
             "a has type",

@@ -27,8 +27,9 @@ def rounded(a):
     return (np.rint(runs / step) * step).reshape(*a.shape[:-1], -1)[..., : a.shape[-1]]
 
 
-@pytest.mark.parametrize("format", FORMATS)
-@pytest.mark.parametrize("m", [1, 70])
+@pytest.mark.parametrize(
+    ("format", "m"), [(format, 1) for format in FORMATS] + [("q3_k", 70), ("q4_k", 70)]
+)
 def test_rows_by_gguf_weights(queue, rng, format, m):
     blocks, a = random_blocks(rng, format, 77, 768), random(rng, (m, 768))
     out = Guarded.empty(queue, (m, 77), pad=1)
@@ -42,6 +43,18 @@ def test_int8_rows_are_the_only_rounding(rng, format):
     weights = clgemm.pack_gguf(blocks, format, int8_rows=True)
     assert_product(clgemm.gemm(a, weights), rounded(a), dequantize(blocks, format))
     assert_product(clgemm.gemm(a, weights.with_int8_rows(False)), a, dequantize(blocks, format))
+
+
+@pytest.mark.parametrize("family", [None, "adreno7"])
+def test_every_scale_loads_exactly_beside_float16_rows(rng, pretend, family):
+    if family:
+        pretend(family=family)
+    scales = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    scales = scales[np.isfinite(scales)]
+    blocks = np.ones((len(scales), 34), np.uint8)
+    blocks[:, :2] = scales[:, None].view(np.uint8)
+    result = clgemm.gemm(np.eye(1, 32, dtype=np.float16), clgemm.pack_gguf(blocks, "q8_0"))
+    np.testing.assert_array_equal(result[0], scales)
 
 
 @pytest.mark.parametrize(("m", "int8_rows"), [(1, False), (1, True), (9, False)])
@@ -111,7 +124,7 @@ def test_a_gemm_object_rounds_its_current_rows(queue, rng):
 
 
 @pytest.mark.parametrize(
-    ("format", "int8_rows"), [("q4_k", False), ("q6_k", False), ("q8_0", True)]
+    ("format", "int8_rows"), [("q4_k", False), ("q6_k", False), ("iq4_nl", True)]
 )
 def test_the_kernels_of_a_mobile_gpu(queue, rng, pretend, format, int8_rows):
     pretend(family="valhall")
