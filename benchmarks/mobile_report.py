@@ -3,10 +3,11 @@
     DEBIAN_MIRROR=URL benchmarks/mesa/fetch ROOT
     scripts/python benchmarks/mobile_report.py ROOT [--gpu mali-g610] [--case large]
 
-The figures are static: nothing is launched. Exits non-zero if a target is missed. Under emulation
-a kernel takes about 15 s, so the whole report takes over an hour. docs/mobile.md has the method.
+The figures are static: nothing is launched. Exits non-zero if a target is missed. Each kernel's
+assembly is kept in ROOT/listings/GPU. docs/mobile.md has the method.
 """
 
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 import click
 from mesa import compilers
-from mesa.listings import READERS, Report
+from mesa.listings import Report
 
 from clgemm.cli.common import print_table
 from clgemm.core.config import GemmConfig
@@ -28,7 +29,7 @@ from clgemm.runtime.launch import BIAS, Launch
 from clgemm.runtime.sources import Source
 from clgemm.selection import heuristics
 from clgemm.selection.heuristics import mobile
-from clgemm.selection.shapes import Shape
+from clgemm.selection.shapes import FORMATS, Shape
 from clgemm.tuner.problems import products_for
 
 SHARE_TARGET = 0.7
@@ -40,7 +41,7 @@ TYPES = {
 }
 LARGE, LAYER, TOKEN = (1024, 1024, 1024), (196, 96, 576), (1, 4096, 4096)
 
-Planned = tuple[GemmConfig | None, list[Source]]
+Planned = tuple[GemmConfig | None, list[compilers.Kernel]]
 
 
 class Case(NamedTuple):
@@ -72,9 +73,10 @@ def _cases() -> Iterator[Case]:
     yield Case("deep", Shape(32, 32, 16384, a_order="column"))
     yield Case("convolution", Shape(3136, 64, 576), 1, "relu")
     yield Case("convolution, depthwise", Shape(3136, 64, 9), 64, "relu")
-    for name, sizes in (("large", LARGE), ("one row", TOKEN)):
-        yield Case(f"{name}, int8", Shape(*sizes, dtype="int8", packed=True))
-        for weights in ("q8_0", "q4_0"):
+    for name, sizes in ("large", LARGE), ("one row", TOKEN):
+        for dtype in ("int8", "uint8"):
+            yield Case(f"{name}, {dtype}", Shape(*sizes, dtype=dtype, packed=True))
+        for weights in FORMATS:
             yield Case(f"{name}, {weights}", Shape(*sizes, b_dtype=weights, packed=True))
 
 
@@ -112,10 +114,8 @@ def _plan_product(profile: Profile, case: Case) -> Plan:
 
 def _plan(profile: Profile, case: Case) -> Planned:
     plan = (_plan_convolution if case.groups else _plan_product)(profile, case)
-    quirks = replace(profile, driver="rusticl").build_options
-    sources = (step.source for step in plan.steps if isinstance(step, Launch))
-    sources = (source._replace(options=f"{source.options} {quirks}") for source in sources)
-    return plan.config, list(dict.fromkeys(sources))
+    sources = dict.fromkeys(step.source for step in plan.steps if isinstance(step, Launch))
+    return plan.config, [_kernel(profile, source) for source in sources]
 
 
 def _misses(
@@ -148,30 +148,34 @@ def _brief(config: GemmConfig) -> str:
     return f"{config.kernel} {config.body} {tile}" + " image" * config.export_to_image
 
 
-def _rows(
-    gpu: str, cases: list[Case], plans: list[Planned], built: dict[Source, compilers.Built]
-) -> Iterator[list[str]]:
-    read = READERS[compilers.COMPILERS[gpu].driver]
-    for case, (config, used) in zip(cases, plans, strict=True):
-        head = [case.name, _brief(config) if config else ""]
-        if failed := [source.entry for source in used if not built[source].max_group]:
-            yield [*head, *[""] * 7, f"{failed[0]} does not compile"]
-            continue
-        spills = sum(read(built[source].listing).spills for source in used)
-        report = next(read(built[s].listing) for s in used if s.entry in ("multiply", "depthwise"))
-        loads = " ".join(f"{count}x{bits}" for bits, count in sorted(report.sizes("load").items()))
-        loop = [str(report.mix.total()), f"{report.share:.0%}", loads] if report.loop else [""] * 3
-        figures = [str(report.registers), str(spills), "{}/{}".format(*report.occupancy)]
-        group = str(min(built[source].max_group for source in used))
-        yield [*head, *figures, group, *loop, ", ".join(_misses(gpu, case, config, report, spills))]
+def _kernel(profile: Profile, source: Source) -> compilers.Kernel:
+    quirks = replace(profile, driver="rusticl").build_options
+    return compilers.Kernel(source.text, f"{source.options} {quirks}", source.entry)
+
+
+def _row(gpu: str, case: Case, planned: Planned, built: list[compilers.Built]) -> list[str]:
+    config, kernels = planned
+    head = [case.name, _brief(config) if config else ""]
+    for kernel, each in zip(kernels, built, strict=True):
+        if not each.report:
+            return [*head, *[""] * 8, f"{kernel.entry} does not compile: see {each.listing}", ""]
+    spills = sum(each.report.spills for each in built)
+    main = max(built, key=lambda each: each.report.products * each.report.mix.total())
+    report = main.report
+    loads = " ".join(f"{count}x{bits}" for bits, count in sorted(report.sizes("load").items()))
+    loop = [str(report.mix.total()), f"{report.share:.0%}", f"{report.products:.2f}", loads]
+    figures = [str(report.registers), str(spills), "{}/{}".format(*report.occupancy)]
+    group = str(min(each.max_group for each in built))
+    misses = ", ".join(_misses(gpu, case, config, report, spills))
+    return [*head, *figures, group, *(loop if report.loop else [""] * 4), misses, main.listing.name]
 
 
 @click.command(help=__doc__)
 @click.argument("root", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--gpu", "gpus", multiple=True, type=click.Choice(list(compilers.COMPILERS)))
-@click.option("--case", "words", multiple=True, help="Only cases whose name holds this.")
+@click.option("--case", "words", multiple=True, help="Only cases whose name matches this pattern.")
 def main(root: Path, gpus: tuple[str, ...], words: tuple[str, ...]) -> None:
-    cases = [case for case in _cases() if any(word in case.name for word in words or [""])]
+    cases = [case for case in _cases() if any(re.search(word, case.name) for word in words or [""])]
     if not cases:
         raise click.BadParameter(f"{words} match none of {[case.name for case in _cases()]}")
     headers = [
@@ -183,19 +187,24 @@ def main(root: Path, gpus: tuple[str, ...], words: tuple[str, ...]) -> None:
         "Group",
         "Loop",
         "Multiply-adds",
+        "Products",
         "Loads",
         "Missed",
+        "Listing",
     ]
     missed = 0
     for gpu in gpus or compilers.COMPILERS:
         plans = {title: [_plan(p, case) for case in cases] for title, p in _profiles(gpu).items()}
-        sources = list({s: None for each in plans.values() for _, used in each for s in used})
-        built = dict(zip(sources, compilers.build_all(root.resolve(), gpu, sources), strict=True))
+        kernels = [k for each in plans.values() for _, used in each for k in used]
+        built = dict(zip(kernels, compilers.build_all(root.resolve(), gpu, kernels), strict=True))
         for title, each in plans.items():
-            rows = list(_rows(gpu, cases, each, built))
+            rows = [
+                _row(gpu, case, planned, [built[kernel] for kernel in planned[1]])
+                for case, planned in zip(cases, each, strict=True)
+            ]
             click.echo(f"\n{title} (static figures)")
             print_table(headers, rows, left=("Case", "Config", "Loads", "Missed"))
-            missed += sum(bool(row[-1]) for row in rows)
+            missed += sum(bool(row[-2]) for row in rows)
     sys.exit(f"{missed} cases miss a target" if missed else 0)
 
 

@@ -1,32 +1,34 @@
-"""Mesa's compilers for mobile GPUs, run against no-op kernel drivers in an arm64 root."""
+"""Mesa's GPU compilers, run against no-op kernel drivers in the root that `fetch` makes."""
 
 import json
-import os
-import resource
 import subprocess
 from collections.abc import Sequence
+from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
 from mesa import guest
+from mesa.listings import READERS, Report
 
-from clgemm.runtime.sources import Source
-
-MEMORY_CAP = 8 * 2**30
-STARTUP_SECONDS, KERNEL_SECONDS = 600, 180
+STARTUP_SECONDS, KERNEL_SECONDS = 60, 60
 
 
 class Compiler(NamedTuple):
     driver: str
+    shim: str
     settings: dict[str, str]
 
 
+_FROM_SOURCE = {"LD_LIBRARY_PATH": "/built"}
+
+
 def _mali(product: str) -> Compiler:
-    return Compiler("panfrost", {"PAN_GPU_ID": product, "BIFROST_MESA_DEBUG": "shaders,shaderdb"})
+    settings = {"PAN_GPU_ID": product, "BIFROST_MESA_DEBUG": "shaders,shaderdb"}
+    return Compiler("panfrost", "panfrost", settings | _FROM_SOURCE)
 
 
 def _adreno(product: str) -> Compiler:
-    return Compiler("freedreno", {"FD_GPU_ID": product, "IR3_SHADER_DEBUG": "disasm"})
+    return Compiler("freedreno", "freedreno", {"FD_GPU_ID": product, "IR3_SHADER_DEBUG": "disasm"})
 
 
 COMPILERS = {
@@ -34,50 +36,58 @@ COMPILERS = {
     "mali-g52": _mali("7212"),
     "adreno-660": _adreno("660"),
     "adreno-740": _adreno("740"),
-    "videocore-vi": Compiler("v3d", {"V3D_DEBUG": "shaderdb"}),
+    "videocore-vi": Compiler("v3d", "v3d", {"V3D_DEBUG": "shaderdb"} | _FROM_SOURCE),
 }
 
 
+class Kernel(NamedTuple):
+    text: str
+    options: str
+    entry: str
+
+
 class Built(NamedTuple):
-    listing: str
-    max_group: int  # 0 if the build failed
+    listing: Path  # all that the compiler printed
+    max_group: int
+    report: Report | None  # None if the build failed
 
 
-def launcher(root: Path, driver: str) -> list[str]:
-    """The command that starts the root's Python with this driver's shim."""
-    emulator = ["qemu-aarch64-static", "-L", str(root)]
-    return [*emulator, "-E", f"LD_PRELOAD=lib{driver}_noop_drm_shim.so", f"{root}/usr/bin/python3"]
-
-
-def _cap_memory() -> None:
-    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
-
-
-def build_all(root: Path, gpu: str, sources: Sequence[Source]) -> list[Built]:
-    """Builds them in one process, since an emulated start takes over a minute."""
-    driver, settings = COMPILERS[gpu]
-    jobs = "".join(json.dumps([s.text, s.options, s.entry]) + "\n" for s in sources)
-    # A kernel found in Mesa's cache prints nothing.
-    environment = settings | {"RUSTICL_ENABLE": driver, "MESA_SHADER_CACHE_DISABLE": "true"}
-    environment |= {"OCL_ICD_VENDORS": f"{root}/etc/OpenCL/vendors", "PATH": os.environ["PATH"]}
-    whole = output = subprocess.run(
-        [*launcher(root, driver), guest.__file__],
-        input=jobs,
+def _compile(root: Path, compiler: Compiler, kernels: Sequence[Kernel]) -> list[str]:
+    """What the compiler prints for each kernel, up to the first that crashes it."""
+    settings = compiler.settings | {
+        "RUSTICL_ENABLE": compiler.driver,
+        "LD_PRELOAD": f"lib{compiler.shim}_noop_drm_shim.so",
+        "MESA_SHADER_CACHE_DISABLE": "true",  # A kernel found in Mesa's cache prints nothing.
+    }
+    command = ["bwrap", "--ro-bind", str(root), "/", "--dev", "/dev", "--proc", "/proc"]
+    command += ["--die-with-parent", "--clearenv"]
+    for name, value in settings.items():
+        command += ["--setenv", name, value]
+    output = subprocess.run(
+        [*command, "/usr/bin/python3", "-uc", Path(guest.__file__).read_text()],
+        input="".join(json.dumps(kernel) + "\n" for kernel in kernels),
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        env=environment,
-        preexec_fn=_cap_memory,
-        timeout=STARTUP_SECONDS + KERNEL_SECONDS * len(sources),
+        timeout=STARTUP_SECONDS + KERNEL_SECONDS * len(kernels),
     ).stdout
-    built = []
-    for _ in sources:
-        listing, found, output = output.partition(guest.END)
-        if not found and guest.READY not in whole:
-            raise RuntimeError(f"the {gpu} compiler did not start:\n{listing[-2000:]}")
-        if not found:  # This kernel crashed the compiler.
-            rest = sources[len(built) + 1 :]
-            return [*built, Built(listing, 0), *(build_all(root, gpu, rest) if rest else [])]
-        limit, _, output = output.partition("\n")
-        built.append(Built(listing, int(limit)))
-    return built
+    if guest.START not in output:
+        raise RuntimeError(f"Mesa's {compiler.driver} did not start:\n{output[-2000:]}")
+    return output.split(guest.START)[1:]
+
+
+def build_all(root: Path, gpu: str, kernels: Sequence[Kernel]) -> list[Built]:
+    """Listings are kept under `root`, so a kernel that has not changed is not built again."""
+    compiler, folder = COMPILERS[gpu], root / "listings" / gpu
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = {kernel: folder / sha256(repr(kernel).encode()).hexdigest()[:16] for kernel in kernels}
+    while missing := [kernel for kernel, path in paths.items() if not path.exists()]:
+        for kernel, listing in zip(missing, _compile(root, compiler, missing), strict=False):
+            paths[kernel].write_text(listing)
+
+    def read(path: Path) -> Built:
+        listing, _, ending = path.read_text().partition(guest.END)
+        max_group = int(ending.split()[0]) if ending else 0
+        return Built(path, max_group, READERS[compiler.driver](listing) if max_group else None)
+
+    return [read(paths[kernel]) for kernel in kernels]

@@ -1,7 +1,7 @@
 """Runs inside the Mesa root: builds each kernel named on stdin, and launches nothing.
 
 That root has no pyopencl, so this calls OpenCL through ctypes. Each input line is a JSON list of
-source, options and kernel name. The driver prints the assembly, and a line of END follows.
+source, options and kernel name. The driver prints the assembly between START and END.
 """
 
 import ctypes
@@ -9,7 +9,7 @@ import json
 import sys
 from ctypes import byref, c_char_p, c_int, c_size_t, c_uint64, c_void_p
 
-READY, END = "--- ready", "--- built:"
+START, END = "--- building", "--- built:"
 ALL_DEVICES, BUILD_LOG, WORK_GROUP_SIZE = 0xFFFFFFFF, 0x1183, 0x11B0
 
 
@@ -22,8 +22,8 @@ def main() -> None:
     if cl.clGetDeviceIDs(platform, c_uint64(ALL_DEVICES), 1, byref(device), None):
         sys.exit("Mesa found no device")
     context = c_void_p(cl.clCreateContext(None, 1, byref(device), None, None, None))
-    print(READY, flush=True)
     for line in sys.stdin:
+        print(START, flush=True)
         text, options, entry = (part.encode() for part in json.loads(line))
         source = byref(c_char_p(text))
         program = c_void_p(cl.clCreateProgramWithSource(context, 1, source, None, None))

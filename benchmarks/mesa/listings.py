@@ -34,6 +34,12 @@ class Report(NamedTuple):
         """Multiply-adds among all that the hot loop issues, nops included."""
         return self.mix["multiply-add"] / max(1, self.mix.total())
 
+    @property
+    def products(self) -> float:
+        """Products for each instruction that the hot loop issues."""
+        total = sum(size * count for size, count in self.sizes("multiply-add").items())
+        return total / max(1, self.mix.total())
+
     def sizes(self, kind: str) -> Counter[int]:
         return Counter(i.size for i in self.loop for _ in range(i.count) if i.kind == kind)
 
