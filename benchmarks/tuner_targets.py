@@ -32,6 +32,7 @@ from clgemm.device.discovery import profile_of
 from clgemm.plan import config_faults
 from clgemm.selection import database, heuristics
 from clgemm.selection.choice import choose
+from clgemm.selection.entries import Entry
 from clgemm.selection.shapes import read_shapes
 from clgemm.stages.bodies import BODIES
 from clgemm.tuner.worker import CandidateError, Worker
@@ -199,7 +200,7 @@ def lookup():
     with empty_database() as folder:
         without = first_choice()
         shapes = (Shape(*(rng.randint(1, 4000) for _ in range(3))) for _ in range(10_000))
-        entries = (database.Entry(s, config, 1e-3, 2e-3, device_profile().driver) for s in shapes)
+        entries = (Entry(s, config, 1e-3, 2e-3, device_profile().driver) for s in shapes)
         database.save(folder / "model.json", "model", [entry.to_record() for entry in entries])
         report(
             "ms that 10,000 entries add to a first choice", 1e3 * (first_choice() - without), most=5

@@ -15,7 +15,8 @@ from clgemm.core.config import GemmConfig
 from clgemm.core.errors import DeviceError, ValidationError
 from clgemm.device.discovery import profile_of
 from clgemm.selection.shapes import Shape
-from clgemm.weights.formats import BLOCK, QUANTIZERS, Format, format_named, rounds_rows
+from clgemm.weights.formats import BLOCK, QUANTIZERS, format_named, rounds_rows
+from clgemm.weights.samples import random_blocks
 
 
 def require_room(shape: Shape, device: cl.Device) -> None:
@@ -47,15 +48,6 @@ def _random(rng: "np.random.Generator", shape: tuple[int, ...], name: str) -> Ar
     values -= 0.5
     values *= 2
     return values.astype(dtype, copy=False)
-
-
-def _random_blocks(rng: "np.random.Generator", shape: Shape, format: Format) -> Array:
-    """A GGUF tensor of a format that `pack` cannot quantize to."""
-    blocks = rng.integers(0, 256, (shape.n, shape.k // format.depth, format.size), np.uint8)
-    halves = blocks.view(np.float16)
-    scales = halves[..., -1:] if format.name == "q6_k" else halves[..., : format.headers]
-    scales[:] = rng.uniform(2**-12, 2**-11, scales.shape)
-    return blocks.reshape(shape.n, -1)
 
 
 def _stored_shape(batch: int, rows: int, columns: int, order: str) -> tuple[int, ...]:
@@ -117,7 +109,9 @@ class Workload:
         options: dict[str, Any] = {"int8_rows": rounds_rows(self.shape.format), "config": config}
         if format.name in QUANTIZERS:
             return pack(self.host_b, format=format.name, queue=self.queue, **options)
-        blocks = _random_blocks(np.random.default_rng(0), self.shape, format)
+        _, n, k, batch = self.shape.sizes
+        blocks = random_blocks(np.random.default_rng(0), format, batch * n, k)
+        blocks = blocks.reshape(batch, n, -1) if batch > 1 else blocks
         return pack_gguf(blocks, format.name, self.queue, **options)
 
     @cached_property

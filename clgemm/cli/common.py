@@ -18,8 +18,9 @@ from rich.text import Text
 from clgemm.core.config import GemmConfig
 from clgemm.core.errors import Error
 from clgemm.device.discovery import find_device, open_queue
-from clgemm.selection.database import brief
-from clgemm.selection.shapes import FORMATS, TYPES, Shape, read_shapes
+from clgemm.selection.entries import brief
+from clgemm.selection.shape import FORMATS, TYPES, Shape
+from clgemm.selection.shapes import SkippedShapeWarning, read_shapes
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -30,17 +31,27 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON a
 
 
 class Group(click.Group):
-    """Prints clgemm's errors and warnings as plain lines."""
+    """Prints clgemm's errors and warnings as plain lines, and fails at the end if it skipped."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        skipped = []
+
+        def show(message: Warning | str, *_: object) -> None:
+            click.echo(f"Warning: {printable(str(message))}", err=True)
+            if isinstance(message, SkippedShapeWarning):
+                skipped.append(message)
+
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
+            warnings.simplefilter("always", SkippedShapeWarning)
+            warnings.showwarning = show  # type: ignore[assignment]
             try:
-                return super().invoke(ctx)
+                super().invoke(ctx)
             except (Error, cl.Error) as error:
                 raise click.ClickException(str(error)) from error
             except MemoryError as error:
                 raise click.ClickException("out of memory; use a smaller shape") from error
+        if skipped:
+            raise click.ClickException(f"{len(skipped)} of the shapes were skipped; see above")
 
 
 def storage_options(command: Command) -> Command:

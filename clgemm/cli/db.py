@@ -7,8 +7,10 @@ import click
 
 from clgemm.cli import common
 from clgemm.core.errors import ValidationError
-from clgemm.device.discovery import find_device, profile_of
+from clgemm.device.discovery import all_devices, find_device, profile_of
+from clgemm.device.profiles import NAMED_PROFILES
 from clgemm.selection import database
+from clgemm.selection.entries import Entry, Record
 
 
 def _model(device: str | None) -> str | None:
@@ -20,16 +22,14 @@ def db() -> None:
     """Show and merge tuning entries. CLGEMM_TUNING_DB names the folder that holds yours."""
 
 
-def _row(record: database.Record) -> list[str]:
-    entry = database.Entry.from_record(record)
+def _row(record: Record) -> list[str]:
+    entry = Entry.from_record(record)
     if not entry:
-        return [
-            "x".join(str(record[name]) for name in "mnk"),
-            *[""] * 3,
-            "not usable by this release",
-        ]
+        sizes = "x".join(str(record[name]) for name in "mnk")
+        return [sizes, "", "", "", record["driver"], "not usable by this release"]
+    storage = f"{entry.shape.storage}, calibration" if entry.calibration else entry.shape.storage
     figures = common.show_time(entry.seconds), f"{entry.speedup:.2f}x"
-    return [str(entry.shape), entry.shape.storage, *figures, common.show_config(entry.config)]
+    return [str(entry.shape), storage, *figures, entry.driver, common.show_config(entry.config)]
 
 
 @db.command("list")
@@ -47,8 +47,8 @@ def list_entries(device: str | None, as_json: bool) -> None:
         entries += [{**record, "model": model, "file": str(path)} for record in records]
         if records and not as_json:
             click.echo(f"{common.printable(model)}: {path}")
-            headers = "MxNxK", "operands", "time", "gain", "config"
-            common.print_table(headers, map(_row, records), left=(*headers[:2], "config"))
+            headers = "MxNxK", "operands", "time", "gain", "driver", "config"
+            common.print_table(headers, map(_row, records), left=(*headers[:2], "driver", "config"))
             click.echo()
     if as_json:
         common.echo_json(entries)
@@ -63,10 +63,11 @@ def list_entries(device: str | None, as_json: bool) -> None:
 def merge(files: tuple[Path, ...], device: str | None, as_json: bool) -> None:
     """Take in tuning FILES from other machines.
 
-    A shape that both sides have keeps the entry with the larger gain. With --device, a file for
-    another model is refused.
+    A shape that both sides have keeps the entry with the larger gain, if that can run. With
+    --device, a file for another model is refused.
     """
-    report = database.merge(files, _model(device))
+    devices = [*map(profile_of, all_devices()), *NAMED_PROFILES.values()]
+    report = database.merge(files, _model(device), devices)
     if as_json:
         common.echo_json(report)
         return

@@ -1,17 +1,21 @@
-"""Which config a problem gets when the caller gave none: its entry, a near one, or a rule's."""
+"""Which config a problem gets when the caller gave none: an entry's, or else a rule's."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
-from math import log
-from typing import Any, NamedTuple
+from math import log, prod
+from typing import NamedTuple
 
-from clgemm.core.checks import ceil_div, round_up
 from clgemm.core.config import GemmConfig, Problem, RhsInfo
+from clgemm.core.dtypes import BY_NAME
 from clgemm.device.profiles import Profile
 from clgemm.selection import database, heuristics
-from clgemm.selection.database import Entry
-from clgemm.stages.bodies import BODIES
-from clgemm.stages.limits import config_faults, packing_faults
+from clgemm.selection.entries import Entry, Record, can_pack, can_run
+from clgemm.selection.lending import expected_gain, has_like_default, resized
+from clgemm.selection.shape import SIZES
+from clgemm.stages.limits import packing_faults
+from clgemm.weights.formats import format_named, rounds_rows
 
 # Told of each problem as it is planned. Plans are cached: see runtime.engine.forget_plans.
 observers: list[Callable[[Problem], None]] = []
@@ -19,122 +23,166 @@ observers: list[Callable[[Problem], None]] = []
 # An entry is lent to shapes whose size ratios multiply to at most NEAR. It must have gained
 # NEAR_GAIN, and more the further it goes: gains of 15% did not survive a ratio of 1.25.
 NEAR, NEAR_GAIN = 1.5, 1.1
+# A calibrated config must have gained this much to replace a rule that it was never raced with.
+_SURE_GAIN = 1.5
+_MANY_ROWS = 256  # From here on, more rows change little about which config is best.
 
-Files = Sequence[str] | None  # tuning files, the first preferred; None for the device's own
+_files: ContextVar[Sequence[str] | None] = ContextVar("tuning files", default=None)
 
 
 class Choice(NamedTuple):
     config: GemmConfig
-    source: str  # "tuned", "nearest" or "heuristic"
+    source: str  # "tuned", "nearest", "calibrated" or "heuristic"
     entry: Entry | None = None
 
 
-def choose(profile: Profile, problem: Problem, files: Files = None) -> Choice:
-    near = _entries(profile, problem, files, NEAR)
+@contextmanager
+def using(files: Sequence[str]) -> Iterator[None]:
+    """Choose from these tuning files, the first preferred, in place of the device's own."""
+    token = _files.set(files)
+    try:
+        yield
+    finally:
+        _files.reset(token)
+
+
+def _tables(profile: Profile) -> list[database.Table]:
+    files = _files.get()
+    return list(database.tables(database.paths(profile.model) if files is None else files))
+
+
+def choose(profile: Profile, problem: Problem) -> Choice:
+    tables = _tables(profile) if problem.m * problem.n * problem.k * problem.batch else []
+    near = [pair for table in tables for pair in _near(profile, problem, table)]
     for distance, entry in near:
-        if distance == 1 and _can_run(profile, problem, entry.config):
+        if distance == 1 and can_run(profile, problem, entry.config):
             return Choice(entry.config, "tuned", entry)
     default = heuristics.choose(profile, problem)
     for distance, entry in near:
-        if _is_likely_to_win(profile, problem, entry, default, NEAR_GAIN * distance**0.25):
-            config = _resized(entry, problem)
-            if _can_run(profile, problem, config):
+        if entry.runs_on(profile) and has_like_default(profile, entry, default):
+            config, least = resized(profile, entry, problem), NEAR_GAIN * distance**0.25
+            if can_run(profile, problem, config) and expected_gain(entry, config, problem) >= least:
                 return Choice(config, "nearest", entry)
-    return Choice(default, "heuristic")
+    return _calibrated(profile, problem, tables, default) or Choice(default, "heuristic")
 
 
-def exact_entry(profile: Profile, problem: Problem, files: Files = None) -> Entry | None:
-    entries = (entry for _, entry in _entries(profile, problem, files, 1))
-    return next((entry for entry in entries if _can_run(profile, problem, entry.config)), None)
+def _is_stored_alike(record: Record, problem: Problem) -> bool:
+    """But for B's type, which calibration compares more loosely."""
+    packed = problem.packed is not None
+    return (
+        record["dtype"] == problem.dtype
+        and record["packed"] == packed
+        and record["half_math"] == problem.half_math
+        and bool(record["patches"]) == bool(problem.patches)
+        and record["orders"].split()
+        == [problem.a_order, "row" if packed else problem.b_order, problem.out_order]
+    )
+
+
+def _ratio(one: int, other: int) -> float:
+    return max(one, other) / min(one, other)
+
+
+def _near(profile: Profile, problem: Problem, table: database.Table) -> list[tuple[float, Entry]]:
+    """The closest few entries, nearest first. A distance of 1 is the same shape."""
+    found = []
+    for record in table.tuned(problem.n, NEAR):
+        if record["b_dtype"] == problem.b_dtype and _ratio(record["k"], problem.k) <= NEAR:
+            distance = prod(_ratio(record[name], getattr(problem, name)) for name in SIZES)
+            if record["patches"] != problem.patches:
+                distance *= 1.01
+            if distance <= NEAR and _is_stored_alike(record, problem):
+                found += [(distance, entry) for entry in table.entries(profile, [record])]
+    return sorted(found, key=lambda pair: (pair[0], -pair[1].speedup))[:4]
+
+
+def _calibration_distance(entry: Entry, problem: Problem) -> float:
+    """Rows count most: they decide whether memory or arithmetic is the limit."""
+    shape = entry.shape
+    rows = _ratio(min(shape.m, _MANY_ROWS), min(problem.m, _MANY_ROWS))
+    others = prod(_ratio(getattr(shape, name), getattr(problem, name)) for name in SIZES)
+    return rows**3 * others
+
+
+def _shares_calibration(record: Record, b_dtype: str) -> bool:
+    """The quantized formats differ only in their decoding, so one stands for all."""
+    theirs: str = record["b_dtype"]
+    if theirs in BY_NAME or b_dtype in BY_NAME:
+        return theirs == b_dtype
+    return rounds_rows(theirs) == rounds_rows(b_dtype)
+
+
+def _calibrated(
+    profile: Profile, problem: Problem, tables: list[database.Table], default: GemmConfig
+) -> Choice | None:
+    """The nearest calibrated config that can run, unless the rule did as well there."""
+    for table in tables:
+        records = (
+            record
+            for record in table.calibration
+            if _shares_calibration(record, problem.b_dtype) and _is_stored_alike(record, problem)
+        )
+        entries = [entry for entry in table.entries(profile, records) if entry.runs_on(profile)]
+        for entry in sorted(entries, key=lambda e: _calibration_distance(e, problem))[:2]:
+            least = NEAR_GAIN if has_like_default(profile, entry, default) else _SURE_GAIN
+            if problem.packed == entry.config.rhs_info and _has_new_layout(profile, entry):
+                least = 0  # The rule was not written for this layout.
+            if entry.speedup < least:
+                return None
+            config = resized(profile, entry, problem)
+            if can_run(profile, problem, config) and expected_gain(entry, config, problem) >= least:
+                return Choice(config, "calibrated", entry)
+    return None
+
+
+Files = Sequence[str] | None
 
 
 def choose_packing(
     profile: Profile, n: int, k: int, dtype: str, batch: int = 1, files: Files = None
 ) -> RhsInfo:
-    """The layout that this B's entries share. If merged files disagree, the one that gains most."""
-    gains: dict[RhsInfo, float] = {}
-    for entry in packed_entries(profile, n, k, dtype, batch, files):
-        layout = entry.config.rhs_info
-        gains[layout] = gains.get(layout, 0) + log(entry.speedup)
-    if gains:
-        return max(gains, key=gains.__getitem__)
-    layout = heuristics.packing(profile, n * batch, k, dtype)
+    """The layout of this weight's entries, or else calibration's, or else the rule's.
+
+    If merged files disagree, the layout that gains most wins.
+    """
+    if files is not None:
+        with using(files):
+            return choose_packing(profile, n, k, dtype, batch)
+    weights = dtype if dtype in BY_NAME else format_named(dtype).name
+    for entries in packed_entries(profile, n, k, weights), _calibrated_packing(profile, weights):
+        gains: dict[RhsInfo, float] = {}
+        for entry in entries:
+            layout = entry.config.rhs_info
+            if can_pack(profile, layout, weights, n, k, batch):
+                gains[layout] = gains.get(layout, 0) + log(entry.speedup)
+        if gains:
+            return max(gains, key=gains.__getitem__)
+    layout = heuristics.packing(profile, n * batch, k, weights)
     # Each matrix of a batch starts a row of its own, which can make an image too tall.
-    too_tall = layout.export_to_image and next(
-        packing_faults(profile, layout, dtype, n, k, batch), 0
-    )
-    return replace(layout, export_to_image=False) if too_tall else layout
+    if layout.export_to_image and next(packing_faults(profile, layout, weights, n, k, batch), None):
+        return replace(layout, export_to_image=False)
+    return layout
 
 
-def packed_entries(
-    profile: Profile, n: int, k: int, dtype: str, batch: int = 1, files: Files = None
-) -> list[Entry]:
-    """The usable entries for a packed B, from the first file that has any."""
-    for table in _tables(profile, files):
-        entries = [
-            entry
-            for entry in table.packed(n, k, dtype, batch)
-            if not next(packing_faults(profile, entry.config.rhs_info, dtype, n, k, batch), None)
-            and _can_run(profile, entry.shape.problem(entry.config.rhs_info), entry.config)
-        ]
-        if entries:
-            return entries
+def packed_entries(profile: Profile, n: int, k: int, weights: str) -> list[Entry]:
+    """The usable entries for a packed [k, n] weight, from the first file that has any."""
+    for table in _tables(profile):
+        records = (record for record in table.tuned(n) if record["packed"] and record["k"] == k)
+        entries = [e for e in table.entries(profile, records) if e.shape.weights == weights]
+        if usable := [entry for entry in entries if entry.runs_on(profile)]:
+            return usable
     return []
 
 
-def _tables(profile: Profile, files: Files) -> Iterator[database.Table]:
-    return database.tables(database.paths(profile.model) if files is None else files)
+def _calibrated_packing(profile: Profile, weights: str) -> list[Entry]:
+    """The calibration entries of such weights, if they gained. If not, the rule knows better."""
+    for table in _tables(profile):
+        records = (r for r in table.calibration if r["packed"] and _shares_calibration(r, weights))
+        if entries := [e for e in table.entries(profile, records) if e.runs_on(profile)]:
+            return [entry for entry in entries if _has_new_layout(profile, entry)]
+    return []
 
 
-def _entries(
-    profile: Profile, problem: Problem, files: Files, limit: float
-) -> list[tuple[float, Entry]]:
-    if problem.patches or 0 in problem[:4]:
-        return []
-    return [pair for table in _tables(profile, files) for pair in table.near(problem, limit)]
-
-
-def _can_run(profile: Profile, problem: Problem, config: GemmConfig) -> bool:
-    if next(config_faults(profile, problem, config), None):
-        return False
-    # The entry may come from a board with more memory, and its scratch has to fit here.
-    m, n, k, batch = problem[:4]
-    m, n = (n, m) if config.swap_operands else (m, n)
-    scratch = [(config.split_k > 1) * config.split_k * m * round_up(n, 16)]
-    if config.kernel != "native" and not problem.packed:
-        scratch.append(round_up(n, config.n0 * config.h0) * round_up(k, 16))
-    if config.kernel == "reshaped":
-        scratch.append(round_up(m, config.m0 * config.v0) * round_up(k, 16))
-    return 4 * batch * max(scratch) <= min(profile.max_allocation, 2**32)
-
-
-def _is_likely_to_win(
-    profile: Profile, problem: Problem, entry: Entry, default: GemmConfig, gain: float
-) -> bool:
-    """It reached `gain`, over the same kind of default, and its tiles suit this shape as well."""
-    config, there = entry.config, entry.shape.problem(problem.packed)
-    if entry.speedup < gain or config.body not in BODIES:
-        return False
-    rival = heuristics.choose(profile, there)
-    if (rival.body, rival.kernel, rival.m0) != (default.body, default.kernel, default.m0):
-        return False
-    waste = _waste(problem, config) / _waste(there, config)
-    return entry.speedup / waste >= gain
-
-
-def _waste(problem: Problem, config: GemmConfig) -> float:
-    """The work of whole tiles over the work that is needed."""
-    m, n = problem[:2][:: -1 if config.swap_operands else 1]
-    rows, columns = BODIES[config.body].tile(config)
-    return round_up(m, rows) / m * round_up(n, columns) / n
-
-
-def _resized(entry: Entry, problem: Problem) -> GemmConfig:
-    """Keeps the number of a CPU's work-items, which is what balances its cores."""
-    config, changes = entry.config, dict[str, Any]()
-    names = ("item_columns", "item_rows") if config.swap_operands else ("item_rows", "item_columns")
-    for name, there, here in zip(names, entry.shape.sizes, problem[:2], strict=False):
-        span = getattr(config, name)
-        if name in BODIES[config.body].free_knobs and span * 32 > there != here:
-            changes[name] = ceil_div(here, ceil_div(there, span))
-    return replace(config, **changes)
+def _has_new_layout(profile: Profile, entry: Entry) -> bool:
+    shape = entry.shape
+    return entry.config.rhs_info != heuristics.packing(profile, shape.n, shape.k, shape.weights)

@@ -19,7 +19,7 @@ from clgemm.core.errors import Error, ValidationError, refuse
 from clgemm.device.discovery import default_queue, profile_of
 from clgemm.runtime.engine import forget_plans
 from clgemm.selection import choice, database, heuristics
-from clgemm.selection.database import Entry
+from clgemm.selection.entries import Entry
 from clgemm.selection.shapes import Shape, ShapeLike, read_shapes
 from clgemm.stages.bodies import BODIES
 from clgemm.tuner.problems import problem_for
@@ -170,7 +170,9 @@ class _Session:
         problem = shape.problem(layout)
         current = self._current(problem)
         for files in (self.sources, [str(self.journal)]):
-            entry = choice.exact_entry(self.profile, problem, files)
+            with choice.using(files):
+                found = choice.choose(self.profile, problem)
+            entry = found.entry if found.source == "tuned" else None
             same = entry and (entry.config, entry.driver) == (current, self.profile.driver)
             if entry and same and entry.budget >= self.budget:
                 return entry
@@ -181,7 +183,8 @@ class _Session:
         return heuristics.choose(self.profile, problem_for(self.profile, shape, ()))
 
     def _current(self, problem: Problem) -> GemmConfig:
-        return choice.choose(self.profile, problem, self.sources).config
+        with choice.using(self.sources):
+            return choice.choose(self.profile, problem).config
 
     def _seeds(self, space: Space) -> Iterator[tuple[float, Candidate | None]]:
         profile, problem = self.profile, space.problem
@@ -295,8 +298,9 @@ class _Session:
     def _change_layout(self, group: list[Shape], layout: RhsInfo, lead: GemmConfig) -> None:
         """Move a group's weights to `lead`'s layout, if that helps one shape and hurts none."""
         first, entries = group[0], []
-        weight = first.n, first.k, first.b_dtype or first.dtype, first.batch
-        saved = [e.shape for e in choice.packed_entries(self.profile, *weight, self.sources)]
+        weight = first.n, first.k, first.weights
+        with choice.using(self.sources):
+            saved = [e.shape for e in choice.packed_entries(self.profile, *weight)]
         others = [replace(first, m=rows, name="") for rows in _OTHER_ROWS]
         for shape in dict.fromkeys([*group, *saved, *others]):
             self.worker.shape = shape

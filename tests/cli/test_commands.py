@@ -9,6 +9,7 @@ from clgemm.bench import compare
 from clgemm.cli import main
 from clgemm.device import discovery
 from clgemm.selection import database
+from clgemm.selection.entries import Entry
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "tuning-format-1.json"
 
@@ -69,7 +70,7 @@ def test_bench_fails_on_a_wrong_result(monkeypatch):
 def test_explain_gives_a_config_that_gemm_takes_and_its_source(folder):
     arguments = "explain", "200x512x512", "--as", "mali-g610"
     assert data(*arguments)["source"] == "heuristic"
-    entry = database.Entry(Shape(200, 512, 512), GemmConfig(m0=5), 1e-3, 2e-3, "r0p0")
+    entry = Entry(Shape(200, 512, 512), GemmConfig(m0=5), 1e-3, 2e-3, "r0p0")
     database.save(folder / "mali-g610.json", "mali-g610", [entry.to_record()])
     assert GemmConfig.from_dict(data(*arguments)) == entry.config
     assert "tuned: on 200x512x512 it took 1.00 ms" in run(*arguments).stdout

@@ -10,6 +10,7 @@ from clgemm.device.profiles import named_profile
 from clgemm.runtime.engine import forget_plans
 from clgemm.selection import database, heuristics
 from clgemm.selection.choice import choose, choose_packing
+from clgemm.selection.entries import Entry
 from tests.support import assert_product, random, to_device
 
 MALI = named_profile("mali-g610")
@@ -25,7 +26,7 @@ def folder(tmp_path, monkeypatch):
 
 def save(shape, config, speedup=2.0, profile=MALI, folder=None):
     path = (folder or database.user_folder()) / database.file_name(profile.model)
-    entry = database.Entry(shape, config, 1.0, speedup, "an older driver")
+    entry = Entry(shape, config, 1.0, speedup, f"{profile.driver} (older)")
     database.save(path, profile.model, [entry.to_record()])
     return path
 
@@ -87,7 +88,7 @@ def test_an_entry_that_cannot_run_here_is_passed_over(config):
 
 def test_entries_outlive_a_new_name_and_driver():
     save(Shape(200, 512, 512), TUNED)
-    renamed = replace(MALI, name="Mali-G610 MC4 (Panfrost)", driver="rusticl 26")
+    renamed = replace(MALI, name="Mali-LODX r0p0", driver="ARM Platform 4.0")
     assert choose(renamed, Problem(200, 512, 512)).source == "tuned"
 
 

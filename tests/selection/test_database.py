@@ -5,40 +5,41 @@ import signal
 import subprocess
 import sys
 import warnings
-from math import prod
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from clgemm import Error, GemmConfig, Shape, ValidationError
-from clgemm.core.config import Problem
+from clgemm.device.profiles import named_profile
 from clgemm.selection import database
-from clgemm.selection.database import Entry, TuningWarning
+from clgemm.selection.database import TuningWarning
+from clgemm.selection.entries import Entry
 
-FORMAT_1 = Path(__file__).parent / "data" / "tuning-format-1.json"
+FORMAT_1 = Path(__file__).parents[1] / "data" / "tuning-format-1.json"
+MALI = named_profile("mali-g610")
 WRITER = """
 import os, signal, sys
 from pathlib import Path
 from clgemm import GemmConfig, Shape
 from clgemm.selection import database
+from clgemm.selection.entries import Entry
 if sys.argv[3:]:
     os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 print(flush=True), sys.stdin.read()
 for m in range(1, 31):
-    entry = database.Entry(Shape(m, int(sys.argv[2]), 8), GemmConfig(), 1.0, 2.0, "driver")
+    entry = Entry(Shape(m, int(sys.argv[2]), 8), GemmConfig(), 1.0, 2.0, "driver")
     database.save(Path(sys.argv[1]), "gpu", [entry.to_record()])
 """
 
 
-def record(m=8, n=8, k=8, seconds=1.0, **config):
-    return Entry(Shape(m, n, k), GemmConfig(**config), seconds, 2.0, "driver 1").to_record()
+def record(m=8, n=8, k=8, seconds=1.0, driver="ARM Platform 3.0", **config):
+    return Entry(Shape(m, n, k), GemmConfig(**config), seconds, 2.0, driver).to_record()
 
 
-def near(path, m=8, n=8, k=8, limit=1):
-    tables = database.tables([str(path)])
-    return [entry for table in tables for _, entry in table.near(Problem(m, n, k), limit)]
+def near(path, m=8, n=8, profile=MALI):
+    (table,) = database.tables([str(path)])
+    return [entry for entry in table.entries(profile, table.tuned(n)) if entry.shape.m == m]
 
 
 def run_writers(*argument_lists):
@@ -65,7 +66,7 @@ def test_a_file_of_format_1_still_opens():
     assert model == "amd-epyc-512bit"
     assert first.shape == Shape(4, 896, 896)
     assert (first.seconds, first.default_seconds) == (8.545e-05, 0.0001551)
-    assert near(FORMAT_1, 4, 896, 896) == [first]
+    assert near(FORMAT_1, 4, 896, replace(MALI, driver=first.driver)) == [first]
     # Files leave out fields that are at their defaults, so the defaults are part of the format.
     assert (
         first.config.to_dict().items()
@@ -86,25 +87,14 @@ def test_a_file_of_format_1_still_opens():
     )
 
 
-SIZES = st.tuples(*[st.sampled_from([2, 9, 10, 11, 100])] * 3)
-
-
-@given(st.sets(SIZES, max_size=12), SIZES)
-def test_bisection_finds_what_a_scan_finds(tmp_path_factory, saved, wanted):
-    path = tmp_path_factory.mktemp("scan") / "gpu.json"
-    database.save(path, "gpu", [record(*sizes) for sizes in saved])
-
-    def distance(sizes):
-        return round(prod(max(a / b, b / a) for a, b in zip(sizes, wanted, strict=False)), 9)
-
-    found = [distance(entry.shape.sizes) for entry in near(path, *wanted, limit=1.5)]
-    assert found == sorted(d for d in map(distance, saved) if d <= 1.5)[:3]
-
-
-def test_a_large_file_is_not_parsed_whole(path, monkeypatch):
-    database.save(path, "gpu", [record(m, n) for m in range(1, 101) for n in range(100, 150)])
-    monkeypatch.setattr(database, "_parse", None)
-    assert [entry.shape for entry in near(path, 37, 123)] == [Shape(37, 123, 8)]
+def test_a_file_of_format_1_keeps_every_entry_when_it_is_added_to(tmp_path):
+    path = tmp_path / "old.json"
+    path.write_bytes(FORMAT_1.read_bytes())
+    database.save(path, "amd-epyc-512bit", [record()])
+    document = json.loads(path.read_text())
+    assert (document["format"], document["entries"][0]) == (2, record())
+    old = json.loads(FORMAT_1.read_text())["entries"]
+    assert document["entries"][1:] == [r | {"patches": 0, "calibration": False} for r in old]
 
 
 def test_a_file_edited_by_hand_works_and_keeps_what_this_release_does_not_know(path):
@@ -123,10 +113,11 @@ def test_a_file_edited_by_hand_works_and_keeps_what_this_release_does_not_know(p
     [
         (lambda text: text[:-40], "damaged"),
         (lambda text: "", "damaged"),
+        (lambda text: text.replace("[\n", "[3,"), "a list of entries"),
         (lambda text: "[" * 100_000, "damaged"),
         (lambda text: text.replace('"m": 8', '"m": "8"'), "entry 1 has m='8'"),
         (lambda text: text.replace('"seconds": 1.0', '"seconds": NaN'), "seconds=nan"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "newer clgemm"),
+        (lambda text: text.replace('"format": 2', '"format": 3'), "newer clgemm"),
     ],
 )
 def test_an_unreadable_file_warns_once_and_is_never_overwritten(path, spoil, cause):
@@ -170,6 +161,41 @@ def test_merge_keeps_the_larger_gain_and_sorts_files_by_model(path, tmp_path_fac
     assert [row["taken"] for row in database.merge(sorted(theirs.glob("*.json")))] == [1, 1]
     assert database.read(path)[1] == [record(m0=5), record(m=9)]
     assert database.read(path.with_name("other.json"))[1] == [record()]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"field_of_a_later_release": 2},
+        {"body": "future"},
+        {"body": "local", "depth_block": 4096, "item_rows": 4096, "item_columns": 4096},
+    ],
+)
+def test_merge_never_trades_a_working_entry_for_one_that_cannot_run(path, config):
+    theirs, own = path.with_name("theirs.txt"), path.with_name("mali-g610.json")
+    unusable = record(seconds=0.1) | {"config": config}
+    database.save(own, "mali-g610", [record(m0=5), unusable | {"m": 9}])
+    database.save(theirs, "mali-g610", [unusable, record(m=9)])
+    assert database.merge([theirs], devices=[MALI])[0]["taken"] == 1
+    assert database.read(own)[1] == [record(m0=5), record(m=9), unusable | {"m": 9}]
+
+
+@pytest.mark.parametrize(
+    "drivers",
+    [
+        ("ARM Platform 3.0", "rusticl 25.1"),
+        ("Intel(R) OpenCL 2026.3", "Portable Computing Language 3.1+debian"),
+    ],
+)
+def test_each_kind_of_driver_has_entries_of_its_own(path, drivers):
+    one, other = (replace(MALI, driver=driver) for driver in drivers)
+    database.save(path, "gpu", [record(m=9, m0=2, driver=one.driver)])
+    assert near(path, 9, profile=other) == []
+    database.save(path, "gpu", [record(m=9, m0=3, driver=other.driver)])
+    database.save(theirs := path.with_name("a.txt"), "gpu", [record(9, 8, 8, 0.1, other.driver)])
+    database.merge([theirs])
+    assert [entry.config.m0 for entry in near(path, 9, profile=one)] == [2]
+    assert [entry.config.m0 for entry in near(path, 9, profile=other)] == [4]
 
 
 def test_one_bad_file_stops_a_merge_before_it_writes(path):

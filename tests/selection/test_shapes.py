@@ -1,8 +1,9 @@
+import gguf
 import numpy as np
 import pytest
 
 from clgemm import Shape, ValidationError
-from clgemm.selection.shapes import MAX_FILE_BYTES, read_shapes, write_shapes
+from clgemm.selection.shapes import MAX_FILE_BYTES, SkippedShapeWarning, read_shapes, write_shapes
 
 CLEAN = "name,m,n,k,batch\nup,128,1536,384,1\nheads,197,197,64,12\n"
 SHAPES = [Shape(128, 1536, 384), Shape(197, 197, 64, 12)]
@@ -35,6 +36,8 @@ def read(tmp_path, content, **storage):
         "128,1536,384,1\n197,197,64,12",
         "Shapes\n# M,N,K,B\n128;1536;384\n\n197;197;64;12\n",
         "#####\n#1,2,3\n#TODO!\n128,1536,384\n197,197,64,12\n",
+        CLEAN.replace("up", "#2 ffn").replace("heads", "sum"),
+        CLEAN + "Total,,,,13\n# made by hand, in May, 2026\n",
         "128x1536x384\n197 197 64 12\n",
     ],
 )
@@ -61,6 +64,7 @@ def test_files_as_people_save_them(tmp_path, content):
         ("m,n,k,dtype\n1,2,3,float64\n", "dtype='float64'"),
         (b"PK\x03\x04\x14\x00\x06\x00", "save it as CSV"),
         pytest.param("1,2,3\n" * (MAX_FILE_BYTES // 5), "too large", id="large"),
+        pytest.param("1,2,3\n" * 400_000, "too many rows", id="long"),
     ],
 )
 def test_a_file_that_cannot_be_read_names_the_cause(tmp_path, content, cause):
@@ -93,10 +97,12 @@ def test_bad_shapes_are_named(item, cause):
 def test_storage_survives_a_file_and_options_override_it(tmp_path):
     shapes = [
         Shape(1, 64, 32, dtype="float16", b_order="column", half_math=True),
-        Shape(4, 64, 32, b_dtype="q4_0", packed=True),
+        Shape(4, 64, 32, b_dtype="q4_0", packed=True, count=30),
+        Shape(49, 64, 576, patches=192),
     ]
     write_shapes(tmp_path / "seen.csv", shapes)
     assert read_shapes(tmp_path / "seen.csv", dtype=None) == shapes
+    assert [shape.count for shape in read_shapes(tmp_path / "seen.csv")] == [1, 30, 1]
     overridden = read_shapes(tmp_path / "seen.csv", dtype=np.float32)[0]
     assert overridden == Shape(1, 64, 32, b_order="column")
 
@@ -106,3 +112,45 @@ def test_types_that_cannot_be_multiplied_are_refused():
         read_shapes("4x4x4", dtype="float16", b_dtype="float32")
     with pytest.raises(ValidationError, match="int8"):
         read_shapes("4x4x32", dtype="int8", b_dtype="q8_0")
+
+
+@pytest.mark.parametrize("text", ["torch.bfloat16", "BF16", "jnp.bfloat16"])
+def test_types_as_frameworks_print_them(tmp_path, text):
+    assert read(tmp_path, f"m,n,k,dtype\n1,2,3,{text}\n") == [Shape(1, 2, 3, dtype="bfloat16")]
+
+
+def test_an_option_overrides_a_column_that_would_be_refused(tmp_path):
+    content = "m,n,k,dtype,packed\n1,2,3,float8_e4m3,maybe\n"
+    expected = Shape(1, 2, 3, dtype="float16", packed=True)
+    assert read(tmp_path, content, dtype="float16", packed=True) == [expected]
+
+
+@pytest.mark.parametrize("row", ["99999,99999,4,", "3e9,1,1,", "4,4,200000,int8"])
+def test_a_row_past_a_limit_is_named_and_the_rest_are_used(tmp_path, row):
+    with pytest.warns(SkippedShapeWarning, match="line 3"):
+        shapes = read(tmp_path, f"m,n,k,dtype\n1,2,3\n{row}\n4,5,6\n")
+    assert shapes == [Shape(1, 2, 3), Shape(4, 5, 6)]
+
+
+def test_a_gguf_file_gives_its_weights_for_generation_and_prompts(tmp_path):
+    writer = gguf.GGUFWriter(path := tmp_path / "model.gguf", "llama")
+    writer.add_tensor("token_embd.weight", np.ones((100, 64), np.float16))
+    for layer in range(2):
+        writer.add_tensor(f"blk.{layer}.attn_norm.weight", np.ones(64, np.float32))
+        blocks = gguf.quantize(np.ones((96, 64), np.float32), gguf.GGMLQuantizationType.Q4_0)
+        writer.add_tensor(
+            f"blk.{layer}.ffn_up.weight", blocks, None, gguf.GGMLQuantizationType.Q4_0
+        )
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    assert [(str(s), s.b_dtype, s.name, s.count) for s in read_shapes(path)] == [
+        ("1x96x64", "q4_0", "ffn_up", 256),
+        ("128x96x64", "q4_0", "ffn_up", 2),
+        ("1x96x64", "q4_0_a8", "ffn_up", 256),
+        ("128x96x64", "q4_0_a8", "ffn_up", 2),
+        ("1x100x64", "float16", "output", 128),
+    ]
+    with pytest.raises(ValidationError, match="incomplete GGUF"):
+        read(tmp_path, path.read_bytes()[:200])
