@@ -11,7 +11,11 @@
 #if ON_CPU && (INTEGER || QUANTIZED)
 
 // Codes this small read the same with a sign and without.
-#define SMALL_CODES (QUANTIZED && CODE_BITS < 8 && !RHS_SIGNED)
+#if QUANTIZED && CODE_BITS < 8 && !RHS_SIGNED
+#define SMALL_CODES 1
+#else
+#define SMALL_CODES 0
+#endif
 #define TOP_BITS ((word_vec)0x80808080)
 
 // A PoCL that was built for an older CPU cannot use all of this one.
@@ -62,13 +66,22 @@ INLINE int_vec add_native_dots(int_vec sums, word_vec a, word_vec b)
 
 #elif ON_ARM64 && BYTE_DOT && N0 == 4
 
-// `b` has the sign of `a`. Debian's PoCL compiles for the first 64-bit Arm, so the assembler has
-// to be told of the extension.
+// Debian's PoCL compiles for the first 64-bit Arm, whose assembler does not know sdot and udot, and
+// it drops such a line without an error. So they are encoded here, from their registers' numbers.
+#if LHS_SIGNED
+#define DOT_OPCODE "0x4e809400"
+#else
+#define DOT_OPCODE "0x6e809400"
+#endif
+
+// `b` has the sign of `a`.
 INLINE int_vec add_native_dots(int_vec sums, word_vec a, word_vec b)
 {
-#define ARM_DOT(name) __asm__(".arch armv8.2-a+dotprod\n" name " %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(a), "w"(b))
-    if (LHS_SIGNED) ARM_DOT("sdot");
-    else ARM_DOT("udot");
+    __asm__(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+            ".set .Lnumber_of_v\\n, \\n\n"
+            ".endr\n"
+            ".inst " DOT_OPCODE " | .Lnumber_of_%0 | (.Lnumber_of_%1 << 5) | (.Lnumber_of_%2 << 16)"
+            : "+w"(sums) : "w"(a), "w"(b));
     return sums;
 }
 #define NATIVE_SIGNS (LHS_SIGNED == RHS_SIGNED || SMALL_CODES)

@@ -13,7 +13,7 @@ from clgemm.selection import database
 def _features(profile: Profile) -> list[str]:
     features = {
         "half arithmetic": profile.fp16,
-        "8-bit dot products": profile.dot != "none",
+        "8-bit dot products": profile.instructions.byte_dot or profile.dot != "none",
         "images": profile.max_image[0],
         "images over buffers": profile.image_pitch,
         "memory shared with the host": profile.unified_memory,
@@ -38,7 +38,7 @@ def devices(device: str | None, as_json: bool) -> None:
         return
     for index, is_default, profile in listed:
         click.echo(
-            f"{index}: {profile.name}{'  (default)' * is_default}\n"
+            f"{index}: {profile.name}{'  (default)' if is_default else ''}\n"
             f"   driver    {profile.driver}\n"
             f"   family    {profile.family}\n"
             f"   limits    {profile.compute_units} compute units, "

@@ -48,7 +48,7 @@ def is_intel_runtime(device: cl.Device) -> bool:
 def _is_local_pocl(device: cl.Device) -> bool:
     """PoCL can also offer the CPUs of other machines."""
     return device.platform.name == "Portable Computing Language" and device.name.startswith(
-        ("pthread-", "basic-", "cpu-")
+        ("pthread", "basic", "cpu")
     )
 
 
