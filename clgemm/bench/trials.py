@@ -1,151 +1,129 @@
-"""`clgemm check`: every kernel family against NumPy, and timings against the device's limits."""
+"""The cases of `clgemm check`, drawn from the tables of bodies, types and formats.
+
+A trial is pickled for a child process, so it is a function of this module with its arguments.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import product
+from math import prod
+from random import Random
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.lib.stride_tricks import sliding_window_view
 
-from clgemm.api.conv2d import conv2d, pack_conv2d
 from clgemm.api.gemm import gemm
-from clgemm.api.quantized_gemm import quantized_gemm
-from clgemm.bench.peak import peak_flops
-from clgemm.bench.probes import launch_latency, read_bandwidth
-from clgemm.bench.timer import Contestant, sample, time_interleaved
-from clgemm.bench.verify import Array
+from clgemm.api.packed import pack_gguf
+from clgemm.bench import exact_trials
+from clgemm.bench.verify import Reference
 from clgemm.bench.workload import Workload
-from clgemm.core.config import GemmConfig
-from clgemm.core.errors import Error
-from clgemm.device.discovery import profile_of
+from clgemm.core.config import GemmConfig, rhs_fields
+from clgemm.core.errors import ValidationError
 from clgemm.device.profiles import Profile
-from clgemm.selection.shapes import Shape
+from clgemm.selection import heuristics
+from clgemm.selection.shape import TYPES, Shape
+from clgemm.stages.bodies import BODIES
+from clgemm.stages.limits import config_faults
+from clgemm.weights.formats import FORMATS, INT8_ROWS
+from clgemm.weights.samples import random_blocks
 
 Trial = Callable[[cl.CommandQueue], str | None]  # says what is wrong, if anything
+Trials = Iterator[tuple[str, Trial]]
 
-_SLOW_DEVICE = 30e9  # FLOPS, below which smaller shapes keep the check to a minute
-
-
-class Limits(NamedTuple):
-    flops: float
-    half_flops: float | None
-    bandwidth: float  # bytes read a second
-    latency: float  # seconds
+_RAGGED = Shape(37, 51, 70)  # no side is a whole number of tiles
+_DEPTH = 512  # two of the longest blocks of quantized weights
 
 
-class Speed(NamedTuple):
-    shape: Shape
-    seconds: float | None
-    peak_share: float | None
-    bandwidth_share: float | None  # counting B alone, where there is one row
-    fault: str | None
-
-
-def _prepared(
-    shape: Shape, config: GemmConfig | None, queue: cl.CommandQueue
-) -> tuple[Contestant, int, str | None]:
-    """The call, the bytes of its B, and what is wrong with its result."""
+def _product(shape: Shape, config: GemmConfig | None, queue: cl.CommandQueue) -> str | None:
     work = Workload(shape, queue)
-    b, mixed = work.b(config), not shape.half_math
-    call = partial(gemm, work.a, b, out=work.out, mixed_precision=mixed, config=config)
-    contestant = Contestant(call, queue.finish)
-    sample(contestant)
-    return contestant, b.nbytes, work.reference.fault(work.result())
+    gemm(work.a, work.b(config), out=work.out, mixed_precision=not shape.half_math, config=config)
+    return work.reference.fault(work.result())
 
 
-def _product(config: GemmConfig | None = None, *sizes: int, **storage: Any) -> Trial:
-    shape = Shape(*(sizes or (37, 51, 70)), **storage)  # type: ignore[arg-type,unused-ignore]
-    return lambda queue: _prepared(shape, config, queue)[2]
-
-
-def _whole_numbers(*shapes: tuple[int, ...], dtype: Any = np.float32) -> list[Array]:
-    """Small enough that every sum is exact in any order."""
+def _tiny_scales(format: str, queue: cl.CommandQueue) -> str | None:
+    """Scales that are subnormal in float16, which some GPUs' half arithmetic takes for zero."""
     rng = np.random.default_rng(0)
-    return [rng.integers(-4, 5, shape).astype(dtype) for shape in shapes]
+    weights = pack_gguf(random_blocks(rng, FORMATS[format], 70, _DEPTH, 2**-17), format, queue)
+    rows = rng.uniform(-1000, 1000, (1, _DEPTH)).astype(np.float16)
+    return Reference(rows, weights.to_numpy()).fault(gemm(rows, weights, queue=queue))
 
 
-def _difference(result: Array, expected: Array) -> str | None:
-    wrong = np.count_nonzero(result != expected)
-    return f"{wrong} of {expected.size} values are wrong" if wrong else None
+def _small_config(profile: Profile, body: str, shape: Shape) -> GemmConfig | None:
+    """The quickest to build of some draws from the body's knobs. None if none of them can run."""
+    fixed: dict[str, Any] = {"kernel": "native", "m0": 2, "split_k": 1, "swap_operands": False}
+    layout = heuristics.packing(profile, shape.n, shape.k, shape.b_dtype) if shape.packed else None
+    if layout:
+        fixed |= {"kernel": "reshaped_rhs", **rhs_fields(layout)}
+    knobs, random = BODIES[body].knobs, Random(0)
+    drawn: list[dict[str, Any]] = [
+        {name: random.choice(values) for name, values in knobs.items()} for _ in range(400)
+    ]
+    configs = (GemmConfig(body=body, **fields | fixed) for fields in drawn)
+    problem = shape.problem(layout)
+
+    def size(config: GemmConfig) -> int:
+        return prod(BODIES[body].tile(config)) * config.k0 * max(prod(config.work_group), 16)
+
+    valid = (config for config in configs if not any(config_faults(profile, problem, config)))
+    return min(valid, key=size, default=None)
 
 
-def _epilogue(queue: cl.CommandQueue) -> str | None:
-    a, b, c, bias = _whole_numbers((37, 70), (70, 51), (37, 51), (51,))
-    result = gemm(a, b, c, alpha=2, beta=-3, bias=bias, activation="relu", queue=queue)
-    return _difference(result, np.maximum(2 * (a @ b) - 3 * c + bias, 0))
+def _bodies(profile: Profile) -> Trials:
+    """Each on the first kind of operands that it takes, whether or not this device favours it."""
+    shapes = (
+        _RAGGED,
+        Shape(37, 51, 70, dtype="float16"),
+        Shape(5, 70, _DEPTH, b_dtype="q8_0", packed=True),
+    )
+    for body in BODIES:
+        for shape in shapes:
+            if config := _small_config(profile, body, shape):
+                yield f"body {body}", partial(_product, shape, config)
+                break
 
 
-def _requantized(queue: cl.CommandQueue) -> str | None:
-    a, b = _whole_numbers((37, 72), (72, 51), dtype=np.int8)
-    scales = {"a_scale": 0.5, "b_scale": 0.25, "out_scale": 1.0}
-    zeros = {"a_zero_point": np.int8(1), "b_zero_point": np.int8(-2), "out_zero_point": np.int8(3)}
-    result = quantized_gemm(a, b, queue=queue, **scales, **zeros)  # type: ignore[arg-type,unused-ignore]
-    return _difference(result, np.clip(np.rint((a - 1.0) @ (b + 2.0) / 8) + 3, -128, 127))
+def _types(profile: Profile) -> Trials:
+    for a, b in product(TYPES, repeat=2):
+        try:
+            shape = Shape(70, 83, 132, dtype=a, b_dtype=b).checked()
+        except ValidationError:  # clgemm does not multiply this pair
+            continue
+        yield shape.storage, partial(_product, shape, None)
+    if profile.fp16:
+        halves = Shape(70, 83, 132, dtype="float16", half_math=True)
+        yield "half arithmetic", partial(_product, halves, None)
 
 
-def _convolution(groups: int, queue: cl.CommandQueue) -> str | None:
-    x, w = _whole_numbers((2, 9, 11, 16), (3, 3, 16 // groups, 16))
-    result = conv2d(x, pack_conv2d(w, groups, queue), padding=1, queue=queue)
-    padded = np.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
-    patches = sliding_window_view(padded, (3, 3), (1, 2))  # type: ignore[call-overload,unused-ignore]
-    terms = "nhwcij,ijco->nhwo" if groups == 1 else "nhwcij,ijoc->nhwc"
-    return _difference(result, np.einsum(terms, patches, w))
+def _formats() -> Trials:
+    """One row and many take different kernels. Each format meets both, and both kinds of row."""
+    for index, format in enumerate(FORMATS):
+        counts = (1, 37) if index % 2 else (37, 1)
+        for rows, suffix, kind in zip(counts, ("", INT8_ROWS), ("float32", "int8"), strict=True):
+            shape = Shape(rows, 70, _DEPTH, b_dtype=format + suffix, packed=True)
+            yield f"{format}, {rows}x{_DEPTH} in {kind}", partial(_product, shape, None)
+    # Scales are loaded in one of two ways: from each block, or from the head of a run of them.
+    for format in "q4_0", "q6_k":
+        yield f"{format}, tiny scales", partial(_tiny_scales, format)
+
+
+def _layouts(profile: Profile) -> Trials:
+    shapes = {
+        "batch of transposed matrices": Shape(19, 24, 40, 5, a_order="column"),
+        "one row": Shape(1, 200, 1030),
+        "few rows by a transposed B": Shape(3, 50, 530, b_order="column"),
+        "packed B": Shape(70, 83, 132, packed=True),
+    }
+    for name, shape in shapes.items():
+        yield name, partial(_product, shape, None)
+    split = GemmConfig("reshaped", split_k=3)
+    yield "both operands packed, K split", partial(_product, _RAGGED, split)
+    if profile.max_image[0]:
+        image = GemmConfig("reshaped_rhs", 2, 8, 4, rhs_transpose=False, export_to_image=True)
+        for dtype in "float32", "float16":
+            yield f"{dtype} image", partial(_product, Shape(37, 51, 70, dtype=dtype), image)
 
 
 def trials(profile: Profile) -> dict[str, Trial]:
-    """Those with a config run that kernel on every device; the others run the device's own."""
-    lanes = GemmConfig("native", 2, 2, 4, body="dot", work_group=(16, 1))
-    found: dict[str, Trial] = {
-        "float32": _product(),
-        "batch of transposed matrices": _product(None, 19, 24, 40, 5, a_order="column"),
-        "one row": _product(None, 1, 200, 1030),
-        "dot products along K": _product(lanes, 3, 50, 530, b_order="column"),
-        "alpha, beta, bias and activation": _epilogue,
-        "both operands packed, K split": _product(GemmConfig("reshaped", split_k=3)),
-        "float16": _product(None, 128, 128, 128, dtype="float16"),
-        "bfloat16": _product(None, 128, 128, 128, dtype="bfloat16"),
-        "int8": _product(dtype="int8"),
-        "int8, requantized": _requantized,
-        "Q8_0 weights": _product(None, 9, 70, 128, b_dtype="q8_0", packed=True),
-        "convolution": partial(_convolution, 1),
-        "depthwise convolution": partial(_convolution, 16),
-    }
-    if profile.fp16:
-        found["half arithmetic"] = _product(dtype="float16", half_math=True)
-    if profile.max_image[0]:
-        image = GemmConfig("reshaped_rhs", 2, 8, 4, rhs_transpose=False, export_to_image=True)
-        found["float32 image"] = _product(image)
-        found["float16 image"] = _product(image, dtype="float16")
-    return found
-
-
-def run_trial(trial: Trial, queue: cl.CommandQueue) -> str | None:
-    """A kernel that does not build is a finding too, and the others still run."""
-    try:
-        return trial(queue)
-    except (Error, cl.Error) as error:
-        return str(error)
-
-
-def measure_limits(queue: cl.CommandQueue) -> Limits:
-    halves = peak_flops(queue, halves=True) if profile_of(queue.device).fp16 else None
-    return Limits(peak_flops(queue), halves, read_bandwidth(queue, 2**27), launch_latency(queue))
-
-
-def speeds(queue: cl.CommandQueue, limits: Limits) -> Iterator[Speed]:
-    side = 256 if limits.flops < _SLOW_DEVICE else 1024
-    shapes = [Shape(side, side, side), Shape(128, 2 * side, side, packed=True)]
-    if limits.half_flops:
-        shapes.append(Shape(side, side, side, dtype="float16", half_math=True))
-    shapes += [Shape(1, 4 * side, 4 * side, b_dtype=kind, packed=True) for kind in ("", "q4_0")]
-    for shape in shapes:
-        try:
-            contestant, size, fault = _prepared(shape, None, queue)
-            seconds = time_interleaved({"": contestant}, warm=False)[""].seconds
-        except (Error, cl.Error) as error:
-            yield Speed(shape, None, None, None, str(error))
-            continue
-        peak = limits.half_flops if shape.half_math and limits.half_flops else limits.flops
-        streamed = size / seconds / limits.bandwidth if shape.m == 1 else None
-        yield Speed(shape, seconds, shape.flops / seconds / peak, streamed, fault)
+    groups = _types(profile), _layouts(profile), _bodies(profile), _formats()
+    return {name: trial for group in groups for name, trial in group} | exact_trials.TRIALS

@@ -4,23 +4,35 @@ import platform
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from importlib import metadata
 from typing import Any
 
 import click
 import pyopencl as cl
 
-from clgemm.bench.trials import Speed, measure_limits, run_trial, speeds, trials
+from clgemm.bench.isolation import ChildError, Isolated
+from clgemm.bench.roofline import Limits, Speed, measure_limits, measure_speed, timed_shapes
+from clgemm.bench.trials import trials
 from clgemm.cli.common import (
     device_option,
     echo_json,
     json_option,
     print_table,
-    queue_for,
     shape_json,
     show_time,
 )
-from clgemm.device.discovery import profile_of
+from clgemm.device.discovery import all_devices, find_device, open_queue, profile_of
+
+
+class _Runner:
+    """Lives in the child process."""
+
+    def __init__(self, device: int) -> None:
+        self.queue = open_queue(all_devices()[device])
+
+    def run(self, job: Callable[[cl.CommandQueue], Any]) -> Any:
+        return job(self.queue)
 
 
 def _versions(device: cl.Device) -> dict[str, str]:
@@ -31,55 +43,80 @@ def _versions(device: cl.Device) -> dict[str, str]:
     return found | {"opencl": device.version.strip()}
 
 
+def _verdict(fault: str | None) -> str:
+    return f"FAILED: {fault}" if fault else "ok"
+
+
 def _speed_row(speed: Speed) -> list[str]:
     shape, seconds = speed.shape, speed.seconds
-    shares = ("" if share is None else f"{share:.0%}" for share in speed[2:4])
+    fractions = speed.peak_share, speed.bandwidth_share
+    shares = ("" if share is None else f"{share:.0%}" for share in fractions)
     rate = f"{shape.flops / seconds / 1e9:.1f}" if seconds else ""
-    result = f"FAILED: {speed.fault}" if speed.fault else "ok"
-    return [str(shape), shape.storage, show_time(seconds), rate, *shares, result]
+    return [str(shape), shape.storage, show_time(seconds), rate, *shares, _verdict(speed.fault)]
 
 
-def _run_trials(queue: cl.CommandQueue, say: Callable[..., None]) -> dict[str, str | None]:
-    faults = {}
-    for name, trial in trials(profile_of(queue.device)).items():
-        # The name comes first, so that it is there to read if the driver crashes.
-        say(f"{name:<36}", nl=False)
-        faults[name] = fault = run_trial(trial, queue)
-        say(f"FAILED: {fault}" if fault else "ok")
-    return faults
+def _describe_limits(limits: Limits) -> str:
+    halves = f" ({limits.half_flops / 1e9:.1f} in float16)" if limits.half_flops else ""
+    return (
+        f"Measured: peak {limits.flops / 1e9:.1f} GFLOPS{halves}, "
+        f"reads {limits.bandwidth / 1e9:.1f} GB/s, launch {show_time(limits.latency)}"
+    )
 
 
 @click.command()
+@click.option(
+    "--timeout",
+    type=click.IntRange(1, 86400),
+    default=60,
+    show_default=True,
+    help="Seconds after which a case counts as hung.",
+)
 @device_option
 @json_option
-def check(device: str | None, as_json: bool) -> None:
-    """Run every kernel family against NumPy, and print a report for a ticket."""
+def check(timeout: int, device: str | None, as_json: bool) -> None:
+    """Run every kernel family against NumPy, and print a report for a ticket.
+
+    The cases run in a child process, so one that crashes or hangs the driver stops no other.
+    """
 
     def say(text: str = "", nl: bool = True) -> None:
         if not as_json:
             click.echo(text, nl=nl)
 
-    queue = queue_for(device)
-    profile = profile_of(queue.device)
-    report: dict[str, Any] = {"versions": _versions(queue.device), "device": asdict(profile)}
+    def attempt(job: Callable[[cl.CommandQueue], Any]) -> tuple[Any, str | None]:
+        """The job's result, or why there is none."""
+        try:
+            return child.call("run", job, limit=timeout), None
+        except ChildError as error:
+            return None, str(error)
+
+    found = find_device(device)
+    profile = profile_of(found)
+    report: dict[str, Any] = {"versions": _versions(found), "device": asdict(profile)}
     for section in report.values():
         say(", ".join(f"{name}={value}" for name, value in section.items()) + "\n")
-    faults = _run_trials(queue, say)
-    limits = measure_limits(queue)
-    halves = f" ({limits.half_flops / 1e9:.1f} in float16)" if limits.half_flops else ""
-    say(
-        f"\nMeasured: peak {limits.flops / 1e9:.1f} GFLOPS{halves}, "
-        f"reads {limits.bandwidth / 1e9:.1f} GB/s, launch {show_time(limits.latency)}\n"
-    )
-    timed = list(speeds(queue, limits))
-    failed = sum(map(bool, [*faults.values(), *(speed.fault for speed in timed)]))
+    faults, speeds = {}, []
+    with Isolated(_Runner, all_devices().index(found)) as child:
+        for name, trial in trials(profile).items():
+            # The name comes first, so that it is there to read if the whole machine locks up.
+            say(f"{name:<36}", nl=False)
+            wrong, failure = attempt(trial)
+            faults[name] = wrong or failure
+            say(_verdict(faults[name]))
+        limits, faults["probes"] = attempt(measure_limits)
+        say(f"{'probes':<36}{_verdict(faults['probes'])}")
+        for shape in timed_shapes(limits) if limits else ():
+            speed, failure = attempt(partial(measure_speed, shape, limits))
+            speeds.append(speed or Speed(shape, fault=failure))
+    failed = sum(map(bool, [*faults.values(), *(speed.fault for speed in speeds)]))
     if as_json:
         report["kernels"] = [{"name": name, "fault": fault} for name, fault in faults.items()]
-        report["speeds"] = [speed._asdict() | shape_json(speed.shape) for speed in timed]
-        echo_json(report | {"limits": limits._asdict(), "ok": not failed})
-    else:
+        report["speeds"] = [speed._asdict() | shape_json(speed.shape) for speed in speeds]
+        echo_json(report | {"limits": limits and limits._asdict(), "ok": not failed})
+    elif limits:
+        say(f"\n{_describe_limits(limits)}\n")
         headers = "Shape", "Storage", "Time", "GFLOPS", "Of peak", "Of bandwidth", "Result"
-        print_table(headers, map(_speed_row, timed), left=("Shape", "Storage", "Result"))
+        print_table(headers, map(_speed_row, speeds), left=("Shape", "Storage", "Result"))
     if failed:
         raise click.ClickException(f"{failed} checks failed; please report the whole output")
-    say(f"\nAll {len(faults) + len(timed)} checks passed.")
+    say(f"\nAll {len(faults) + len(speeds)} checks passed.")

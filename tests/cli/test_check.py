@@ -1,44 +1,84 @@
-import json
+"""CI also runs the whole of `clgemm check`, on the embedded device."""
 
+import json
+import os
+import time
+from importlib import import_module
+
+import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from clgemm import DeviceError
-from clgemm.bench import trials as check
+from clgemm.bench import exact_trials, trials
 from clgemm.cli import main
+from clgemm.device.profiles import NAMED_PROFILES
+from clgemm.selection.shape import TYPES, Shape
+from clgemm.stages.bodies import BODIES
+from clgemm.weights.formats import FORMATS
+
+command = import_module("clgemm.cli.check")
+
+
+def crash(queue):
+    print("the driver's last words", flush=True)
+    os.abort()
+
+
+def hang(queue):
+    time.sleep(600)
+
+
+def sound(queue):
+    return None
+
+
+def wrong(queue):
+    return "1 of 2 values are wrong"
 
 
 def run(*arguments):
     return CliRunner().invoke(main, ["check", *arguments], catch_exceptions=False)
 
 
-@pytest.fixture
-def small_device(monkeypatch):
-    monkeypatch.setattr(check, "_SLOW_DEVICE", float("inf"))
-    monkeypatch.setattr(check, "read_bandwidth", lambda queue, size: 1e10)
-
-
-def test_a_sound_device_passes_every_check(small_device, profile):
+def test_a_sound_device_passes(profile, monkeypatch):
+    trial = trials.trials(profile)["float32"]
+    monkeypatch.setattr(command, "trials", lambda profile: {"float32": trial})
+    monkeypatch.setattr(command, "timed_shapes", lambda limits: [Shape(70, 83, 132)])
     result = run("--json")
     report = json.loads(result.stdout)
     assert (result.exit_code, report["ok"]) == (0, True)
     assert report["device"]["model"] == profile.model
-    assert [kernel["name"] for kernel in report["kernels"]] == list(check.trials(profile))
-    for speed in report["speeds"]:
-        peak = report["limits"]["half_flops" if speed["half_math"] else "flops"]
-        flops = 2 * speed["m"] * speed["n"] * speed["k"]
-        assert speed["peak_share"] == pytest.approx(flops / speed["seconds"] / peak)
+    assert report["kernels"] == [{"name": name, "fault": None} for name in ("float32", "probes")]
+    (speed,) = report["speeds"]
+    peak = report["limits"]["flops"]
+    assert speed["peak_share"] == pytest.approx(2 * 70 * 83 * 132 / speed["seconds"] / peak)
 
 
-def test_wrong_results_and_failed_builds_are_all_reported(small_device, profile, monkeypatch):
-    def fail(*arguments, **options):
-        raise DeviceError("multiply failed to build")
-
-    monkeypatch.setattr(check, "gemm", lambda *arguments, **options: 0)
-    monkeypatch.setattr(check, "quantized_gemm", lambda *arguments, **options: 0)
-    monkeypatch.setattr(check, "conv2d", fail)
-    result = run()
+def test_a_crash_or_a_hang_is_reported_and_the_rest_still_run(monkeypatch):
+    cases = {trial.__name__: trial for trial in (crash, wrong, hang, sound)}
+    monkeypatch.setattr(command, "trials", lambda profile: cases)
+    monkeypatch.setattr(command, "measure_limits", crash)
+    result = run("--timeout", "3")
+    verdicts = dict(line.split(None, 1) for line in result.stdout.splitlines() if " " in line)
     assert result.exit_code == 1
-    assert result.stdout.count("FAILED") > len(check.trials(profile))
-    assert " ok" not in result.stdout
-    assert "multiply failed to build" in result.stdout
+    assert verdicts["crash"] == verdicts["probes"]
+    assert verdicts["crash"] == "FAILED: the process died. the driver's last words"
+    assert verdicts["hang"] == "FAILED: no answer in 3 s"
+    assert verdicts["wrong"] == "FAILED: 1 of 2 values are wrong"
+    assert verdicts["sound"] == "ok"
+
+
+def test_no_body_type_or_format_is_left_out():
+    names = list(trials.trials(NAMED_PROFILES["mali-g610"]))
+    assert {f"body {body}" for body in BODIES if body != "tensor"} | set(TYPES) <= set(names)
+    for format in FORMATS:
+        rows = {name.split()[-1] for name in names if name.startswith(f"{format},")}
+        assert rows >= {"float32", "int8"}
+
+
+def test_every_trial_notices_a_wrong_result(queue, profile, monkeypatch):
+    """The products write nothing, and the other calls return zeros."""
+    monkeypatch.setattr(trials, "gemm", lambda a, b, **options: np.zeros((1, 70), np.float16))
+    for name in "gemm", "quantized_gemm", "conv2d", "pack_conv2d":
+        monkeypatch.setattr(exact_trials, name, lambda *arguments, **options: 0)
+    assert [name for name, trial in trials.trials(profile).items() if not trial(queue)] == []

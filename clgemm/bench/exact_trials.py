@@ -1,0 +1,62 @@
+"""The cases of `clgemm check` beyond a plain product, on numbers whose results are exact."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.lib.stride_tricks import sliding_window_view
+
+from clgemm.api.conv2d import conv2d, pack_conv2d
+from clgemm.api.gemm import gemm
+from clgemm.api.quantized_gemm import quantized_gemm
+from clgemm.bench.verify import Array
+
+
+def _whole_numbers(*shapes: tuple[int, ...], dtype: Any = np.float32) -> list[Array]:
+    """Small enough that every sum is exact in any order."""
+    rng = np.random.default_rng(0)
+    return [rng.integers(-4, 5, shape).astype(dtype) for shape in shapes]
+
+
+def _difference(result: Array, expected: Array, tolerance: float = 0) -> str | None:
+    wrong = np.count_nonzero(~(np.abs(result - expected) <= tolerance))
+    return f"{wrong} of {expected.size} values are wrong" if wrong else None
+
+
+def _convolved(x: Array, w: Array) -> Array:
+    """In float64, padded to keep its size. A filter one channel deep is depthwise."""
+    padded = np.pad(x.astype(np.float64), ((0, 0), (1, 1), (1, 1), (0, 0)))
+    patches = sliding_window_view(padded, (3, 3), (1, 2))  # type: ignore[call-overload,unused-ignore]
+    terms = "nhwcij,ijoc->nhwc" if w.shape[2] == 1 else "nhwcij,ijco->nhwo"
+    result: Array = np.einsum(terms, patches, w)
+    return result
+
+
+def _epilogue(queue: cl.CommandQueue) -> str | None:
+    a, b, c, bias = _whole_numbers((37, 70), (70, 51), (37, 51), (51,))
+    result = gemm(a, b, c, alpha=2, beta=-3, bias=bias, activation="relu", queue=queue)
+    return _difference(result, np.maximum(2 * (a @ b) - 3 * c + bias, 0))
+
+
+def _requantized(queue: cl.CommandQueue) -> str | None:
+    a, b = _whole_numbers((37, 72), (72, 51), dtype=np.int8)
+    scales: dict[str, Any] = {"a_scale": 0.5, "b_scale": 0.25, "out_scale": 1.0}
+    zeros: dict[str, Any] = {"a_zero_point": 1, "b_zero_point": -2, "out_zero_point": np.int8(3)}
+    result = quantized_gemm(a, b, queue=queue, **scales, **zeros)
+    return _difference(result, np.clip(np.rint((a - 1.0) @ (b + 2.0) / 8) + 3, -128, 127))
+
+
+def _convolution(groups: int, queue: cl.CommandQueue) -> str | None:
+    x, w = _whole_numbers((2, 9, 11, 16), (3, 3, 16 // groups, 16))
+    result = conv2d(x, pack_conv2d(w, groups, queue), padding=1, queue=queue)
+    return _difference(result, _convolved(x, w))
+
+
+TRIALS: dict[str, Callable[[cl.CommandQueue], str | None]] = {
+    "alpha, beta, bias and activation": _epilogue,
+    "int8, requantized": _requantized,
+    "convolution": partial(_convolution, 1),
+    "depthwise convolution": partial(_convolution, 16),
+}
