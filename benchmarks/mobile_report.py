@@ -160,10 +160,15 @@ def _row(gpu: str, case: Case, planned: Planned, built: list[compilers.Built]) -
         if not each.report:
             return [*head, *[""] * 8, f"{kernel.entry} does not compile: see {each.listing}", ""]
     spills = sum(each.report.spills for each in built)
-    main = max(built, key=lambda each: each.report.products * each.report.mix.total())
+    main = max(built, key=lambda each: each.report.products)
     report = main.report
     loads = " ".join(f"{count}x{bits}" for bits, count in sorted(report.sizes("load").items()))
-    loop = [str(report.mix.total()), f"{report.share:.0%}", f"{report.products:.2f}", loads]
+    loop = [
+        str(report.mix.total()),
+        f"{report.share:.0%}",
+        f"{report.products / max(1, report.mix.total()):.2f}",
+        loads,
+    ]
     figures = [str(report.registers), str(spills), "{}/{}".format(*report.occupancy)]
     group = str(min(each.max_group for each in built))
     misses = ", ".join(_misses(gpu, case, config, report, spills))

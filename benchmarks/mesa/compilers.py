@@ -37,6 +37,13 @@ COMPILERS = {
     "adreno-660": _adreno("660"),
     "adreno-740": _adreno("740"),
     "videocore-vi": Compiler("v3d", "v3d", {"V3D_DEBUG": "shaderdb"} | _FROM_SOURCE),
+    "intel-iris-xe-graphics": Compiler(
+        "iris", "intel", {"INTEL_STUB_GPU_PLATFORM": "tgl", "INTEL_DEBUG": "cs"}
+    ),
+    "amd-radeon-rx-7900-xtx": Compiler(
+        "radeonsi", "amdgpu", {"AMDGPU_GPU_ID": "navi31", "AMD_DEBUG": "cs,asm,stats"}
+    ),
+    "apple-m1": Compiler("asahi", "asahi", {"AGX_MESA_DEBUG": "shaders,shaderdb"}),
 }
 
 

@@ -35,10 +35,9 @@ class Report(NamedTuple):
         return self.mix["multiply-add"] / max(1, self.mix.total())
 
     @property
-    def products(self) -> float:
-        """Products for each instruction that the hot loop issues."""
-        total = sum(size * count for size, count in self.sizes("multiply-add").items())
-        return total / max(1, self.mix.total())
+    def products(self) -> int:
+        """Those in the hot loop, whether they add to a result or only decode a weight."""
+        return sum(size * count for size, count in self.sizes("multiply-add").items())
 
     def sizes(self, kind: str) -> Counter[int]:
         return Counter(i.size for i in self.loop for _ in range(i.count) if i.kind == kind)
@@ -156,9 +155,60 @@ def _videocore(listing: str) -> Report:
     return Report(_number(r"(\d+) max-temps", listing), spills, (threads, 4), [])
 
 
+def _instructions(lines: list[str], kinds: dict[str, int], jump: str) -> Iterator[Instruction]:
+    """`kinds` gives the products in each multiply-add, by a pattern for its name."""
+    code, labels = _labelled(lines)
+    for text in code:
+        size = sum(count * len(re.findall(name, text)) for name, count in kinds.items())
+        target = re.search(jump, text)
+        kind = "multiply-add" if size else "other"
+        yield Instruction(text, kind, 1, size, labels.get(target[1]) if target else None)
+
+
+def _intel(listing: str) -> Report:
+    """A kernel is built for several widths of SIMD. The widest that does not spill runs."""
+    last = listing[listing.rindex("NIR (final form)") :].split("Native code for")[1:]
+    spills = [_number(r"(\d+):\d+ spills", each) + _number(r":(\d+) spills", each) for each in last]
+    spilled, chosen = min(zip(spills[::-1], last[::-1], strict=True), key=lambda pair: pair[0])
+    lines = re.findall(r"^(LABEL\d+:|(?:\(\S+\) )?[a-z][\w.]*(?: \w+)?\(\d+\).*)", chosen, re.M)
+    code = _instructions(lines, {r"^mad\(": 1, r"^dp4a\(": 4}, r"while.*?(LABEL\d+)")
+    lanes = _number(r"SIMD(\d+) shader", chosen)
+    registers = max(int(number) + 1 for number in re.findall(r"\bg(\d+)", chosen)) * 8 // lanes
+    return Report(registers, spilled, (lanes, 32), _hot_loop(list(code)))
+
+
+def _amd(listing: str) -> Report:
+    listing = listing.split("*** SHADER STATS ***", listing.count("SHADER STATS") - 1)[-1]
+    lines = re.findall(r"^\t?(BB\d+:|[a-z]+_\w+.*;)", listing, re.MULTILINE)
+    kinds = {r"v_(?:dual_)?(?:fmac?|mac|mad)_(?:f32|mix_f32)": 1, r"v_dot4": 4}
+    code = _instructions(lines, kinds, r"branch\w* (BB\d+)")
+    spills = _number(r"Spilled VGPRs: (\d+)", listing) + listing.count("scratch_store")
+    waves = _number(r"Max Waves: (\d+)", listing)
+    return Report(_number(r"\nVGPRS: (\d+)", listing), spills, (waves, 16), _hot_loop(list(code)))
+
+
+def _apple(listing: str) -> Report:
+    """The listing holds the kernel and a short preamble, each from address 0."""
+    listing = listing.rpartition("shader: MESA_SHADER_COMPUTE")[2]
+    programs = re.split(r"^(?= +0: )", listing, flags=re.MULTILINE)[1:]
+    lines = re.findall(r"^ *([0-9a-f]+): [0-9a-f]+ +(.*)", max(programs, key=len), re.MULTILINE)
+    index_of = {int(address, 16): index for index, (address, _) in enumerate(lines)}
+    code = []
+    for address, text in lines:
+        jump, size = re.match(r"jmp_any +(-\d+)", text), int(text.startswith(("ffma", "fma")))
+        target = index_of[int(address, 16) + int(jump[1])] if jump else None
+        code.append(Instruction(text, "multiply-add" if size else "other", 1, size, target))
+    threads = _number(r"(\d+) threads", listing)
+    spills = len(re.findall(r"^ *[0-9a-f]+: .* stack_(?:load|store)", listing, re.MULTILINE))
+    return Report(_number(r"(\d+) gprs", listing) // 2, spills, (threads, 1024), _hot_loop(code))
+
+
 # Rusticl builds each kernel twice. The second, for launches without an offset, is the one we run.
 READERS: dict[str, Callable[[str], Report]] = {
     "panfrost": _mali,
     "freedreno": _adreno,
     "v3d": _videocore,
+    "iris": _intel,
+    "radeonsi": _amd,
+    "asahi": _apple,
 }

@@ -2,12 +2,14 @@
 // memory, the next pair travels through registers into a second buffer.
 //
 // Each work-item sums M0 x (N_BLOCKS * N0) results, and N0 is 4. Where the tile needs fewer than
-// THREADS work-items, PARTS teams share out each tile's depths: that fills a GPU from few results.
-// Tiles are stored k-major, SIDE_PITCH apart and SIDE_SIZE in all.
+// THREADS work-items, TEAMS teams share out each tile's depths: that fills a GPU from few results.
+//
+// Options: staging.cl's; M0 and N_BLOCKS; LHS_SIZE and RHS_SIZE, the values in a tile, which is
+// stored k-major. Quirk: SPILLS_INDEXED_ARRAYS.
 
 #define COLUMNS (TILE_N / (N_BLOCKS * N0))
-#define TEAM (THREADS / PARTS)
-#define DEPTH (TILE_K / PARTS)
+#define TEAM (THREADS / TEAMS)
+#define DEPTH (TILE_K / TEAMS)
 
 // A tile that is turned on its way in is skewed, to spread those writes over the banks.
 INLINE int tile_offset(side_t s, uint x, uint k)
@@ -16,6 +18,18 @@ INLINE int tile_offset(side_t s, uint x, uint k)
 }
 
 // Chunks stay as they were stored until they are deposited: widening them here would wait for them.
+// But without half arithmetic, only vload_half can widen a half, and Mesa would give it one in memory.
+#define WIDENS_ON_FETCH(s) (s.f.type == F16 && !NEEDS_FP16 && SPILLS_INDEXED_ARRAYS)
+
+INLINE float4 widen_four_halves(uint2 bits)
+{
+#if NEEDS_FP16
+    return convert_float4(as_half4(bits));
+#else
+    return vload_half4(0, (const half *)&bits);
+#endif
+}
+
 INLINE void fetch(uint4 *to, side_t s, view_t view, problem_t p, const source_t *lines, int k, int end)
 {
     EACH_CHUNK(s) {
@@ -23,7 +37,11 @@ INLINE void fetch(uint4 *to, side_t s, view_t view, problem_t p, const source_t 
         const int bytes = s.width * size_of(s.f.type);
         to[i] = 0;
         if (!chunk_is_before(s, i, end - k)) continue;
-        if (bytes == 16) to[i] = *(__global const uint4 *)from;
+        __global const half *halves = (__global const half *)from;
+        if (WIDENS_ON_FETCH(s) && s.width == 4) to[i] = as_uint4(vloada_half4(0, halves));
+        else if (WIDENS_ON_FETCH(s) && s.width == 2) to[i].xy = as_uint2(vloada_half2(0, halves));
+        else if (WIDENS_ON_FETCH(s)) to[i].x = as_uint(vload_half(0, halves));
+        else if (bytes == 16) to[i] = *(__global const uint4 *)from;
         else if (bytes == 8) to[i].xy = *(__global const uint2 *)from;
         else to[i].x = bytes == 4 ? *(__global const uint *)from : *(__global const ushort *)from;
     }
@@ -33,12 +51,13 @@ INLINE void deposit(__local value_t *own, side_t s, const uint4 *from)
 {
     EACH_CHUNK(s) {
         uint4 bits = from[i];
-        if (s.f.type == F16) bits = as_uint4(vload_half4(0, (const half *)&bits));
+        if (s.f.type == F16 && !WIDENS_ON_FETCH(s)) bits = as_uint4(widen_four_halves(bits.xy));
         if (s.f.type == BF16) bits = convert_uint4(as_ushort4(bits.xy)) << 16;
         const int2 step = chunk_at(s, i * THREADS);
         __local value_t *to = own + tile_offset(s, step.x, step.y);
         const value_vec v = JOIN(as_, JOIN(VALUE_T, 4))(bits);
-        const value_t values[4] = {v.x, v.y, v.z, v.w};
+        value_t values[4];
+        vstore4(v, 0, values);
         if (s.width == 4 && !s.along_k) *(__local value_vec *)to = v;
         else UNROLL for (int j = 0; j < s.width; ++j) to[tile_offset(s, 0, j)] = values[j];
     }
@@ -60,13 +79,18 @@ INLINE void read_depth(value_t *a, value_vec *b, __local const value_t *a_tile, 
 #define ADD_COLUMN(lane, up)                                                                       \
     UNROLL for (int turn = 0; turn < M0; ++turn) {                                                 \
         const int i = up ? M0 - 1 - turn : turn;                                                   \
-        sums[i][j].lane = ADD_PRODUCT(a[now][i], b[now][j].lane, sums[i][j].lane);                 \
+        sums[i][j].lane = ADD_PRODUCT(a[i], b[j].lane, sums[i][j].lane);                           \
     }
 #if INTEGER
 #define ADD_PRODUCT dot_words
 #else
-#define ADD_PRODUCT(a, b, sum) (a * b + sum)
+#define ADD_PRODUCT MULTIPLY_ADD
 #endif
+
+INLINE void add_depth(sum_vec (*sums)[N_BLOCKS], const value_t *a, const value_vec *b)
+{
+    UNROLL for (int j = 0; j < N_BLOCKS; ++j) { ADD_COLUMN(x, 0) ADD_COLUMN(y, 1) ADD_COLUMN(z, 0) ADD_COLUMN(w, 1) }
+}
 
 STAGED void multiply(MULTIPLY_ARGUMENTS)
 {
@@ -74,7 +98,7 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
     OPEN_TILE();
 
     // Neighbours pair up in both directions, which halves the passes of NVIDIA's 16-byte reads.
-    const uint pair = TILE_M > M0 ? 2 : 1, member = THREAD % TEAM, part = PARTS > 1 ? THREAD / TEAM : 0;
+    const uint pair = TILE_M > M0 ? 2 : 1, member = THREAD % TEAM, part = TEAMS > 1 ? THREAD / TEAM : 0;
     const int row = (member / (pair * COLUMNS) * pair + member % pair) * M0, column = member / pair % COLUMNS * N0;
     __local value_t *const a_tile = (__local value_t *)shared, *const b_tile = a_tile + LHS_SIZE;
     __local value_t *a_read = a_tile + tile_offset(LHS_SIDE, row, part * DEPTH);
@@ -89,6 +113,8 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
 #define EACH_SUM UNROLL for (int i = 0; i < M0; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
 #define FETCH(k) fetch(a_next, LHS_SIDE, p.lhs, p, a_lines, k, job.end_k), fetch(b_next, RHS_SIDE, p.rhs, p, b_lines, k, job.end_k)
 #define DEPOSIT() deposit(a_write, LHS_SIDE, a_next), deposit(b_write, RHS_SIDE, b_next)
+    // Reads a depth into one set of registers while it multiplies the other set.
+#define STEP(now, next_depth) read_depth(a[!now], b[!now], a_read, b_read, next_depth), add_depth(sums, a[now], b[now])
     EACH_SUM sums[i][j] = 0;
     FETCH(job.first_k);
     DEPOSIT();
@@ -102,19 +128,15 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
 #pragma unroll 1
 #endif
     for (int k = job.first_k, swap = LHS_SIZE + RHS_SIZE; k < job.end_k; k += TILE_K, swap = -swap) {
-        UNROLL for (int depth = 0; depth < DEPTH; ++depth) {
-            // Buffers swap one depth early, so that there is work to do while the first reads land.
-            // A fetch at the top of the loop would be sunk to its use by NVIDIA's compiler.
-            if (depth == DEPTH - 1) {
-                a_read += swap, b_read += swap, a_write += swap, b_write += swap;
-                DEPOSIT();
-                FETCH(k + 2 * TILE_K);
-                barrier(CLK_LOCAL_MEM_FENCE);
-            }
-            const int now = depth % 2;
-            read_depth(a[!now], b[!now], a_read, b_read, (depth + 1) % DEPTH);
-            UNROLL for (int j = 0; j < N_BLOCKS; ++j) { ADD_COLUMN(x, 0) ADD_COLUMN(y, 1) ADD_COLUMN(z, 0) ADD_COLUMN(w, 1) }
-        }
+        UNROLL for (int depth = 1; depth < DEPTH - 1; depth += 2) STEP(0, depth), STEP(1, depth + 1);
+        STEP(0, DEPTH - 1);
+        // Buffers swap one depth early, so that there is work to do while the first reads land.
+        // A fetch at the top of the loop would be sunk to its use by NVIDIA's compiler.
+        a_read += swap, b_read += swap, a_write += swap, b_write += swap;
+        DEPOSIT();
+        FETCH(k + 2 * TILE_K);
+        barrier(CLK_LOCAL_MEM_FENCE);
+        STEP(1, 0);
     }
 
     NO_UNROLL for (int round = 0; round < TILE_M / ROUND_ROWS; ++round) {

@@ -29,6 +29,10 @@
     PTX("mma.sync.aligned." MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
         : SUMS(sums) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"((b)[0]), "r"((b)[1]))
 
+// Bytes 0 to 3 of `low` and 4 to 7 of `high`, as each nibble of `order` picks them.
+#define PICK_BYTES(to, low, high, order) __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(to) : "r"(low), "r"(high), "r"(order))
+#define SUBTRACT_HALF_PAIRS(to, a, b) __asm__("sub.f16x2 %0, %1, %2;" : "=r"(to) : "r"(a), "r"(b))
+
 #if WARP_GROUPS
 // A matrix descriptor: the address, the distances between panels and between bands of 8 rows, and
 // the code of the 128-byte swizzle.

@@ -77,7 +77,7 @@ INLINE int2 tile_origin(problem_t p)
     locate_chunks(b_lines, RHS_SIDE, p.rhs, p, AT(rhs, RHS_TYPE, job.rhs), origin.x, p.n)
 
 // Results leave through local memory, ROUND_ROWS rows at a time and SUMS_PITCH apart, so that
-// stores coalesce and the epilogue is compiled once. PARTS partial sums are added in a fixed order.
+// stores coalesce and the epilogue is compiled once. TEAMS partial sums are added in a fixed order.
 INLINE __local sum_t *sums_at(__local void *shared, uint part, uint row, uint column)
 {
     return (__local sum_t *)shared + (part * ROUND_ROWS + row % ROUND_ROWS) * SUMS_PITCH + column;
@@ -91,7 +91,7 @@ INLINE void finish_round(problem_t p, job_t job, __local void *shared, int2 orig
         const int column = origin.x + x, row = origin.y + round * ROUND_ROWS + y;
         if (column >= min(p.end_column, p.n) || row >= min(p.end_row, p.m)) continue;
         sum_vec sums = *(__local sum_vec *)sums_at(shared, 0, y, x);
-        UNROLL for (int part = 1; part < PARTS; ++part) sums += *(__local sum_vec *)sums_at(shared, part, y, x);
+        UNROLL for (int part = 1; part < TEAMS; ++part) sums += *(__local sum_vec *)sums_at(shared, part, y, x);
         finish(p, job, sums, row, lanes_from(p, column, column));
     }
 }

@@ -1,8 +1,10 @@
 // sums + a * b for one value of A and a vector of B: the step every register tile repeats.
 //
 // With INTEGER, a value is four 8-bit numbers along K and the step is their dot product, which
-// quantized weights use too.
-// Options: LHS_SIGNED, RHS_SIGNED, and DOT, the device's instruction for it.
+// QUANTIZED weights use too.
+//
+// Options, for those two: LHS_SIGNED and RHS_SIGNED; DOT, the device's instruction, from the list
+// below. Quirks: PREFERS_MAD, LACKS_SIGNED_DOT.
 
 #if INTEGER || QUANTIZED
 
@@ -14,44 +16,63 @@ typedef JOIN(int, N0) int_vec;
 #define DOT_KHR 1
 #define DOT_ARM 2
 #define DOT_PTX 3
+#define DOT_QCOM 4
 
 // Byte i of each word, extended by its sign where it has one.
 #define BYTE(words, width, is_signed, i)                                                           \
     ((is_signed) ? JOIN(as_int, width)((words) << (24 - 8 * (i))) >> 24                            \
                  : JOIN(as_int, width)((words) >> 8 * (i) & 255))
 
-#if DOT == DOT_ARM
+// Flipping a byte's top bit takes 128 from an unsigned one and makes it signed, or the reverse.
+#define SIGN_BITS 0x80808080u
+
+// DOT_ss(a, b, sum) and its kin add a dot product to sum. s and u say whether a side is signed.
+#if DOT == DOT_PTX
+#define DEFINE_DOT(name, types)                                                                    \
+    INLINE int name(uint a, uint b, int sum)                                                       \
+    {                                                                                              \
+        asm("dp4a" types " %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b));                         \
+        return sum;                                                                                \
+    }
+DEFINE_DOT(DOT_ss, ".s32.s32")
+DEFINE_DOT(DOT_su, ".s32.u32")
+DEFINE_DOT(DOT_uu, ".u32.u32")
+#elif DOT == DOT_KHR && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
+#define DOT_ss(a, b, sum) ((sum) + dot_4x8packed_ss_int(a, b))
+#define DOT_su(a, b, sum) ((sum) + dot_4x8packed_su_int(a, b))
+#define DOT_uu(a, b, sum) ((sum) + (int)dot_4x8packed_uu_uint(a, b))
+#elif DOT == DOT_ARM
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
+#define DOT_ss(a, b, sum) ((sum) + arm_dot(as_char4(a), as_char4(b)))
+#define DOT_su(a, b, sum) (DOT_ss(a, (b) ^ SIGN_BITS, sum) - DOT_ss(a, SIGN_BITS, 0))
+#define DOT_uu(a, b, sum) ((sum) + (int)arm_dot(as_uchar4(a), as_uchar4(b)))
+#elif DOT == DOT_QCOM
+#pragma OPENCL EXTENSION cl_qcom_dot_product8 : enable
+// These saturate, but the host refuses a K whose sums could overflow.
+#define DOT_su qcom_dot8_acc
+#define DOT_uu qcom_udot8_acc
+#else
+#define SPELLS_OUT_DOT 1
+#endif
+
+// Whether two signed sides are multiplied with b made unsigned, which adds 128 times a's sum.
+#if LHS_SIGNED && RHS_SIGNED && !SPELLS_OUT_DOT && (LACKS_SIGNED_DOT || DOT == DOT_QCOM)
+#define OFFSETS_RHS 1
+#else
+#define OFFSETS_RHS 0
 #endif
 
 INLINE int dot_words(uint a, uint b, int sum)
 {
-#if DOT == DOT_PTX
-#define PTX_TYPE_0 ".u32"
-#define PTX_TYPE_1 ".s32"
-    asm("dp4a" JOIN(PTX_TYPE_, LHS_SIGNED) JOIN(PTX_TYPE_, RHS_SIGNED) " %0, %1, %2, %0;"
-        : "+r"(sum) : "r"(a), "r"(b));
-    return sum;
-#elif DOT == DOT_KHR && defined(__opencl_c_integer_dot_product_input_4x8bit_packed)
-#define PACKED_DOT_00 dot_4x8packed_uu_uint
-#define PACKED_DOT_01 dot_4x8packed_us_int
-#define PACKED_DOT_10 dot_4x8packed_su_int
-#define PACKED_DOT_11 dot_4x8packed_ss_int
-    // Most Adrenos have no instruction for two signed sides. Flipping the top bit adds 128 to b.
-#if LACKS_SIGNED_DOT && LHS_SIGNED && RHS_SIGNED
-    return sum + PACKED_DOT_10(a, b ^ 0x80808080u) - PACKED_DOT_10(a, 0x80808080u);
-#endif
-    return sum + (int)JOIN(PACKED_DOT_, JOIN(LHS_SIGNED, RHS_SIGNED))(a, b);
-#elif DOT == DOT_ARM && LHS_SIGNED == RHS_SIGNED
-    return sum + (LHS_SIGNED ? arm_dot(as_char4(a), as_char4(b)) : (int)arm_dot(as_uchar4(a), as_uchar4(b)));
-#elif DOT == DOT_ARM
-    // Arm has no mixed signs. Flipping the top bit takes 128 off the unsigned side; add it back.
-    const char4 with_sign = as_char4(LHS_SIGNED ? a : b);
-    const char4 flipped = as_char4((LHS_SIGNED ? b : a) ^ 0x80808080u);
-    return sum + arm_dot(with_sign, flipped) - arm_dot(with_sign, (char4)(-128));
-#else
+#if SPELLS_OUT_DOT
     UNROLL for (int i = 0; i < 4; ++i) sum += BYTE(a, , LHS_SIGNED, i) * BYTE(b, , RHS_SIGNED, i);
     return sum;
+#elif OFFSETS_RHS
+    return DOT_su(a, b ^ SIGN_BITS, sum) - DOT_su(a, SIGN_BITS, 0);
+#elif LHS_SIGNED && RHS_SIGNED
+    return DOT_ss(a, b, sum);
+#else
+    return LHS_SIGNED ? DOT_su(a, b, sum) : RHS_SIGNED ? DOT_su(b, a, sum) : DOT_uu(a, b, sum);
 #endif
 }
 
@@ -69,9 +90,16 @@ INLINE int_vec add_dots(int_vec sums, uint a, word_vec b)
 
 #endif
 
+// Never fma(), which Adreno emulates. Elsewhere mad() is allowed to be inexact, and every compiler
+// that we ran contracts the plain form.
+#if PREFERS_MAD
+#define MULTIPLY_ADD(a, b, sum) mad(a, b, sum)
+#else
+#define MULTIPLY_ADD(a, b, sum) ((a) * (b) + (sum))
+#endif
+
 #if INTEGER
 #define multiply_add add_dots
 #else
-// Not fma(): Adreno emulates it, and every compiler we ran contracts this form.
-INLINE sum_vec multiply_add(sum_vec sums, value_t a, value_vec b) { return a * b + sums; }
+INLINE sum_vec multiply_add(sum_vec sums, value_t a, value_vec b) { return MULTIPLY_ADD((value_vec)a, b, sums); }
 #endif

@@ -17,6 +17,7 @@ _MALI_CODE_NAMES = {
 }  # fmt: skip
 _BIFROST = ("g31", "g51", "g52", "g71", "g72", "g76")
 _VIDEOCORES = {"4": "vi", "7": "vii"}
+_MAKERS = {"intel": r"\bintel\b", "amd": r"\bamd\b|radeon|advanced micro", "apple": r"\bapple\b"}
 
 
 def _slug(name: str) -> str:
@@ -60,11 +61,19 @@ def _videocore(name: str) -> Chip | None:
     return Chip("videocore", f"videocore-{found[2] or _VIDEOCORES.get(found[1], found[1])}")
 
 
-def identify_gpu(name: str, version: str = "") -> Chip:
+def _by_maker(name: str, vendor: str) -> Chip:
+    """AMD's own driver gives a bare code name, such as gfx1100."""
+    for family, pattern in _MAKERS.items():
+        if re.search(pattern, f"{name} {vendor}"):
+            return Chip(family, _slug(name))
+    return Chip("unknown", _slug(name))
+
+
+def identify_gpu(name: str, version: str = "", vendor: str = "") -> Chip:
     """`version` is the device's version string, the only place where Adreno may give its model."""
     name = name.lower()
     known = _mali(name) or _adreno(f"{name} {version.lower()}") or _powervr(name)
-    return known or _videocore(name) or Chip("unknown", _slug(name))
+    return known or _videocore(name) or _by_maker(name, vendor.lower())
 
 
 def identify_nvidia(name: str) -> Chip:

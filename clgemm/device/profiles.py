@@ -1,6 +1,7 @@
 """What the planner knows about a device, as a value that needs no device."""
 
 import ctypes
+import inspect
 import sys
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,12 +10,17 @@ from typing import Any
 import pyopencl as cl
 
 from clgemm.core.errors import ValidationError
-from clgemm.device.chips import identify_gpu, identify_nvidia
+from clgemm.device.chips import Chip, identify_gpu, identify_nvidia
 from clgemm.device.cpus import PLAIN_OPENCL, CpuInstructions, cpu_fields
 from clgemm.device.quirks import Quirks, driver_family, quirks_of
 
 # The kinds of 8-bit dot product, and the numbers that kernels know them by.
-DOTS = {"none": 0, "khr": 1, "arm": 2, "ptx": 3}
+DOTS = {"none": 0, "khr": 1, "arm": 2, "ptx": 3, "qcom": 4}
+_DOT_EXTENSIONS = {  # the best first
+    "cl_khr_integer_dot_product": "khr",
+    "cl_arm_integer_dot_product_int8": "arm",
+    "cl_qcom_dot_product8": "qcom",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +40,7 @@ class Profile:
     registers: int = 16  # a CPU's vector registers
     instructions: CpuInstructions = PLAIN_OPENCL
     fp16: bool = False
-    dot: str = "none"  # the 8-bit dot product: "khr", "arm" or "ptx"; a CPU's is in `instructions`
+    dot: str = "none"  # the 8-bit dot product, from DOTS; a CPU's is in `instructions`
     max_image: tuple[int, int] = (0, 0)
     image_pitch: int = 0  # pixels that rows of an image over a buffer align to; 0 if unsupported
     unified_memory: bool = False
@@ -70,6 +76,16 @@ class Profile:
         return self.nvidia_capability == 90
 
     @property
+    def declared_local_bytes(self) -> int:
+        """The most that a kernel may declare. Hopper's driver reports 48 KiB, but runs this."""
+        return 192 * 1024 if self.has_warp_groups else self.local_bytes
+
+    @property
+    def cores(self) -> int:
+        """Parts of a GPU that each hold whole work-groups, and a local memory for them."""
+        return max(1, self.compute_units // self.quirks.units_per_core)
+
+    @property
     def build_options(self) -> str:
         """What every program for this device is built with."""
         mesa = f"-DON_MESA={self.driver_family == 'mesa':d}"
@@ -82,41 +98,49 @@ ANY_DEVICE = Profile(
 )
 
 
-def _gpu_fields(name: str, version: str, compute_units: int) -> dict[str, Any]:
-    family, model = identify_gpu(name, version)
+def _gpu_fields(chip: Chip, driver: str, compute_units: int) -> dict[str, Any]:
+    quirks = quirks_of(chip.family, driver_family(driver))
     # Older Mesa reports a placeholder of 9999 units.
-    units = compute_units if compute_units < 1000 else 1
-    work = quirks_of(family, "vendor").unit_work * units
-    return {"family": family, "model": model, "compute_units": units, "launch_work": work}
+    units = compute_units if 0 < compute_units < 1000 else 1
+    work = quirks.unit_work * max(1, units // quirks.units_per_core)
+    return {**chip._asdict(), "compute_units": units, "launch_work": work}
 
 
 def _described(name: str, units: int, group: int, **fields: Any) -> Profile:
-    fields |= _gpu_fields(name, "", units)
-    sides = (group, group, group)
-    return Profile(name, max_group=group, max_group_sides=sides, unified_memory=True, **fields)
+    driver = fields.get("driver", "")
+    fields = {"unified_memory": True} | fields | _gpu_fields(identify_gpu(name), driver, units)
+    return Profile(name, max_group=group, max_group_sides=(group,) * 3, **fields)
 
 
-_PHONE: dict[str, Any] = {"fp16": True, "local_bytes": 32 * 1024, "max_allocation": 2**30}
-_MALI = _PHONE | {"max_image": (65536, 65536), "image_pitch": 64}
-_ADRENO = _PHONE | {"max_image": (16384, 16384), "image_pitch": 64}
+_USUAL: dict[str, Any] = {"fp16": True, "local_bytes": 32 * 1024, "max_allocation": 2**30}
+_MALI = _USUAL | {"max_image": (65536, 65536), "image_pitch": 64}
+_ADRENO = _USUAL | {"max_image": (16384, 16384), "image_pitch": 64}
+_MESA = _USUAL | {"driver": "rusticl", "dot": "khr"}
+_PI = _MESA | {"fp16": False}
+_PC = _MESA | {"max_image": (16384, 16384), "local_bytes": 64 * 1024}
 
-# Typical members of each family, to plan for a GPU that is not there. A real device is asked.
+# Members of each family, to plan for a GPU that is not there. A real device is asked.
+# tests/data/clinfo.csv has what real ones report.
 NAMED_PROFILES = {
     profile.model: profile
     for profile in (
-        _described("Mali-T860", 4, 256, **_MALI),
-        _described("Mali-G52", 2, 384, dot="arm", **_MALI),
+        _described("Mali-T860", 4, 256, **_MALI | {"image_pitch": 16}),
+        _described("Mali-G52", 2, 384, **_MALI),
         _described("Mali-G76", 10, 384, dot="arm", **_MALI),
         _described("Mali-G57", 3, 512, dot="arm", **_MALI),
         _described("Mali-G610", 4, 1024, dot="khr", **_MALI),
         _described("Mali-G720", 12, 1024, dot="khr", **_MALI),
         _described("Adreno 640", 2, 1024, **_ADRENO),
-        _described("Adreno 660", 3, 1024, **_ADRENO),
-        _described("Adreno 740", 6, 1024, dot="khr", **_ADRENO),
+        _described("Adreno 650", 3, 1024, dot="qcom", **_ADRENO | {"max_allocation": 998073344}),
+        _described("Adreno 660", 3, 1024, dot="qcom", **_ADRENO),
+        _described("Adreno 740", 6, 1024, dot="khr", **_ADRENO | {"max_allocation": 2**28}),
         _described("Adreno 830", 12, 1024, dot="khr", **_ADRENO),
         _described("PowerVR GE8320", 1, 512, fp16=True, local_bytes=4096, max_allocation=2**28),
-        _described("VideoCore VI", 1, 256, max_allocation=2**29),
-        _described("VideoCore VII", 1, 256, max_allocation=2**29),
+        _described("VideoCore VI", 1, 256, **_PI),
+        _described("VideoCore VII", 1, 256, **_PI),
+        _described("Intel Iris Xe Graphics", 6, 1024, image_pitch=1, **_PC | {"fp16": False}),
+        _described("AMD Radeon RX 7900 XTX", 96, 1024, unified_memory=False, **_PC),
+        _described("Apple M1", 8, 1024, **_PC | {"local_bytes": 32 * 1024}),
         _described("unknown", 4, 64),
     )
 }
@@ -132,7 +156,7 @@ def named_profile(name: str) -> Profile:
 
 def _image_pitch(device: cl.Device) -> int:
     """pyopencl refuses this query on every driver, so it goes to the library that pyopencl uses."""
-    library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else cl._cl.__file__)
+    library = ctypes.CDLL("OpenCL.dll" if sys.platform == "win32" else inspect.getfile(cl.Device))
     pixels, query = ctypes.c_uint(0), cl.device_info.IMAGE_PITCH_ALIGNMENT
     size = ctypes.c_size_t(ctypes.sizeof(pixels))
     handle = ctypes.c_void_p(device.int_ptr)
@@ -142,6 +166,7 @@ def _image_pitch(device: cl.Device) -> int:
 
 def read_profile(device: cl.Device) -> Profile:
     extensions = device.extensions.split()
+    driver = f"{device.platform.name} {device.driver_version}"
     fields: dict[str, Any] = {"compute_units": device.max_compute_units}
     if device.name.startswith("llvmpipe"):
         # It runs a CPU as a GPU, and silently ends a work-item's loops after 65,535 rounds in all.
@@ -154,18 +179,18 @@ def read_profile(device: cl.Device) -> Profile:
         fields |= identify_nvidia(device.name)._asdict()
         fields |= {"nvidia_capability": capability, "dot": dot}
     else:
-        fields |= _gpu_fields(device.name, device.version, device.max_compute_units)
-    if "cl_khr_integer_dot_product" in extensions:
-        fields.setdefault("dot", "khr")
-    elif "cl_arm_integer_dot_product_int8" in extensions:
-        fields.setdefault("dot", "arm")
+        chip = identify_gpu(device.name, device.version, device.vendor)
+        fields |= _gpu_fields(chip, driver, device.max_compute_units)
+    for extension, dot in _DOT_EXTENSIONS.items():
+        if extension in extensions:
+            fields.setdefault("dot", dot)
     if device.image_support:
         fields["max_image"] = device.image2d_max_width, device.image2d_max_height
         if "cl_khr_image2d_from_buffer" in extensions:
             fields["image_pitch"] = _image_pitch(device)
     return Profile(
         name=device.name.strip(),
-        driver=f"{device.platform.name} {device.driver_version}",
+        driver=driver,
         max_group=device.max_work_group_size,
         max_group_sides=tuple(device.max_work_item_sizes[:3]),
         local_bytes=device.local_mem_size,

@@ -46,12 +46,14 @@ class Quirks(KernelQuirks):
     register_room: Literal["scarce", "tight", "usual", "ample"] = "usual"
     spills_early: bool = False  # Its scheduler holds values longer, so less fits in the same room.
     local_memory: bool = False  # whether that is fast memory on the chip, worth staging tiles in
+    staged_sums: int = 64  # the most that a work-item of the local body holds without spilling
     prefers_images: bool = False  # whether weights are better read through the texture unit
     caches_only_images: bool = False  # Buffers pass its first cache by.
     converts_bytes: bool = True  # whether one instruction turns a byte of a word into a float
     emulates_dot: bool = False  # It lists the 8-bit dot product, but spells each product out.
+    units_per_core: int = 1  # the compute units that it reports for each core
     miscompiled_bodies: tuple[str, ...] = ()
-    # The multiply-adds that one launch may give each compute unit; 0 for no limit. Panfrost and
+    # The multiply-adds that one launch may give each core; 0 for no limit. Panfrost and
     # V3D reset a job after 500 ms. These take about 250 ms on the family's slowest member, if a
     # kernel reaches only a tenth of its peak.
     unit_work: int = 2**27
@@ -63,7 +65,10 @@ class Quirks(KernelQuirks):
     @property
     def build_options(self) -> str:
         names = (field.name for field in fields(KernelQuirks))
-        return " ".join(f"-D{name.upper()}={getattr(self, name):d}" for name in names)
+        options = [f"-D{name.upper()}={getattr(self, name):d}" for name in names]
+        if self.prefers_mad:  # for the sums that are not written with mad()
+            options.append("-cl-mad-enable")
+        return " ".join(options)
 
 
 Row = dict[str, Any]
@@ -80,10 +85,14 @@ _ADRENO: Row = {
     "prefers_mad": True,
     "lacks_signed_dot": True,
 }
+_PC: Row = {"local_memory": True, "converts_bytes": False, "unit_work": 2**31}
 
 FAMILIES: dict[str, Row] = {
     "cpu": {"converts_bytes": False, "unit_work": 0, "flush_every": 0, "lends_host_memory": True},
-    "desktop": {"local_memory": True, "converts_bytes": False, "unit_work": 0},
+    "desktop": _PC | {"unit_work": 0},  # NVIDIA's
+    "intel": _PC | {"lanes": 16, "staged_sums": 16},
+    "amd": _PC,
+    "apple": _PC | {"staged_sums": 32},
     "midgard": {"threads": 256, "lanes": 16, "unit_work": 2**26},
     "bifrost": _MALI | {"threads": 384, "roomy_group": 64, "spills_early": True},
     "valhall": _MALI | {"threads": 1024, "prefers_images": True, "unit_work": 2**29},
@@ -108,7 +117,11 @@ DRIVERS: dict[str, Row] = {
     "pocl": {},
 }
 
-_PAIRS: dict[tuple[str, str], Row] = {("bifrost", "mesa"): {"emulates_dot": True}}
+_PAIRS: dict[tuple[str, str], Row] = {
+    ("bifrost", "mesa"): {"emulates_dot": True},
+    ("videocore", "mesa"): {"emulates_dot": True},
+    ("intel", "vendor"): {"units_per_core": 16},  # It counts execution units.
+}
 
 _PLATFORMS = {"rusticl": "mesa", "Clover": "mesa", "Portable": "pocl"}
 

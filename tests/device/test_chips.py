@@ -1,4 +1,6 @@
+import csv
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +31,35 @@ from clgemm.device.profiles import NAMED_PROFILES, named_profile
 )
 def test_every_name_of_a_gpu_gives_one_model(family, model, names):
     assert {identify_gpu(name) for name in names} == {(family, model)}
+
+
+@pytest.mark.parametrize(
+    ("name", "vendor", "family"),
+    [
+        ("Intel(R) Arc(TM) A770 Graphics", "Intel(R) Corporation", "intel"),
+        ("Mesa Intel(R) Iris(R) Xe Graphics (TGL GT2)", "Intel", "intel"),
+        ("gfx1100", "Advanced Micro Devices, Inc.", "amd"),
+        ("AMD Radeon Graphics (radeonsi, renoir, ACO, DRM 3.54)", "AMD", "amd"),
+        ("Apple M1 (G13G A0)", "Apple", "apple"),
+    ],
+)
+def test_a_computers_gpu_is_known_by_its_maker(name, vendor, family):
+    assert identify_gpu(name, vendor=vendor).family == family
+
+
+with (Path(__file__).parents[1] / "data" / "clinfo.csv").open() as file:
+    LISTINGS = list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("listing", LISTINGS, ids=lambda listing: listing["name"])
+def test_named_profiles_say_what_real_devices_report(listing):
+    """A field that the source does not show is empty."""
+    profile = named_profile(listing["name"])
+    known = vars(profile) | {"max_image": profile.max_image[0]}
+    reported = {
+        key: value for key, value in listing.items() if value and key not in ("name", "source")
+    }
+    assert {key: str(known[key]) for key in reported} == reported
 
 
 def test_adreno_is_found_in_the_version_string():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clgemm.core.config import Problem, RhsInfo
-from clgemm.device.profiles import Profile
+from clgemm.device.profiles import Profile, named_profile
 from clgemm.selection import heuristics
 from clgemm.stages.limits import config_faults
 
@@ -21,13 +21,16 @@ AMPERE = replace(
     PLAIN, nvidia_capability=86, max_group=1024, max_group_sides=(1024,) * 3, local_bytes=49152
 )
 HOPPER = replace(AMPERE, nvidia_capability=90, compute_units=132)
+OTHERS = [
+    named_profile(name) for name in ("Intel Iris Xe Graphics", "AMD Radeon RX 7900 XTX", "Apple M1")
+]
 TYPES = [(name, name) for name in ("float32", "float16", "bfloat16", "int8")]
 TYPES += [("float32", "float16"), ("uint8", "int8"), ("float32", "q4_0"), ("float16", "q8_0")]
 SIZES = st.integers(1, 20) | st.integers(1, 20_000)
 
 
 @given(
-    st.sampled_from([PLAIN, AMPERE, HOPPER]),
+    st.sampled_from([PLAIN, AMPERE, HOPPER, *OTHERS]),
     st.tuples(SIZES, SIZES, SIZES, st.integers(1, 16)),
     st.sampled_from(TYPES),
     st.tuples(*[st.sampled_from(["row", "column", "strided"])] * 3),
@@ -54,6 +57,14 @@ def test_every_choice_is_valid(profile, sizes, types, orders, packed):
 )
 def test_tensor_cores_run_only_what_they_multiply_exactly(profile, dtype, b_dtype, body):
     assert heuristics.choose(profile, Problem(2048, 2048, 2048, 1, dtype, b_dtype)).body == body
+
+
+@pytest.mark.parametrize("profile", OTHERS, ids=lambda profile: profile.family)
+@pytest.mark.parametrize("m", [1, 3, 8, 16, 100, 4096])
+def test_other_makers_get_local_tiles_that_fit_their_registers(profile, m):
+    config = heuristics.choose(profile, Problem(m, 4096, 4096))
+    assert config.body == "local"
+    assert config.m0 * config.n0 * config.n_blocks <= profile.quirks.staged_sums
 
 
 def test_a_layout_that_cannot_be_staged_is_still_multiplied():

@@ -11,6 +11,7 @@ from clgemm.plan import plan_products
 from clgemm.runtime.launch import Launch, fit_group
 from clgemm.selection import heuristics
 from clgemm.selection.heuristics import mobile
+from clgemm.stages.bodies import BODIES
 from clgemm.stages.limits import config_faults
 from clgemm.tuner.problems import problem_for, products_for
 from tests.paths import gpu_fields
@@ -25,7 +26,9 @@ TYPES = [
     {"b_dtype": "float16"},
     {"dtype": "int8"},
 ]
+MOBILE = {model: gpu for model, gpu in NAMED_PROFILES.items() if not gpu.quirks.local_memory}
 each_gpu = pytest.mark.parametrize("gpu", NAMED_PROFILES.values(), ids=NAMED_PROFILES)
+each_mobile_gpu = pytest.mark.parametrize("gpu", MOBILE.values(), ids=MOBILE)
 
 
 def chosen(gpu, shape):
@@ -64,17 +67,17 @@ def test_patches_get_a_config_that_reads_them_in_place(gpu, run, dtype):
 def test_a_long_product_is_cut_to_fit_the_watchdog(gpu):
     multiplies = [x for x in launches(gpu, Shape(4096, 4096, 4096)) if x.source.entry == "multiply"]
     config = chosen(gpu, Shape(4096, 4096, 4096))
-    work = [np.prod(x.grid) * config.m0 * config.n0 * config.n_blocks * 4096 for x in multiplies]
+    work = [np.prod(x.grid) * np.prod(BODIES[config.body].tile(config)) * 4096 for x in multiplies]
     assert sum(work) >= 4096**3
     assert max(work) <= gpu.launch_work
 
 
-@each_gpu
+@each_mobile_gpu
 def test_one_work_item_never_walks_a_huge_k(gpu):
     assert chosen(gpu, Shape(2, 4, 2**22, a_order="column")).split_k >= 64
 
 
-@each_gpu
+@each_mobile_gpu
 @pytest.mark.parametrize("storage", [{}, {"b_order": "column"}, {"packed": True}])
 @pytest.mark.parametrize(("dtype", "size"), [("float32", 4), ("float16", 2)])
 def test_one_row_reads_b_where_it_lies_in_128_bits(gpu, storage, dtype, size):
@@ -110,7 +113,7 @@ def _picks():
     classes = [Shape(1024, 1024, 1024), Shape(1, 4096, 4096, packed=True)]
     classes += [Shape(8, 4096, 4096, b_order="column"), Shape(196, 96, 576, packed=True)]
     picks = {}
-    for gpu in NAMED_PROFILES.values():
+    for gpu in MOBILE.values():
         for shape in (replace(shape, **TYPES[t]) for shape in classes for t in (0, 1, 2, 5)):
             config = chosen(gpu, shape)
             config = replace(config, split_k=min(config.split_k, 3), item_rows=0)
@@ -121,6 +124,7 @@ def _picks():
     return list(picks.values())
 
 
+@pytest.mark.phone_features
 @pytest.mark.parametrize(("gpu", "shape", "config"), _picks())
 def test_each_gpus_kernels_are_right(queue, profile, pretend, rng, gpu, shape, config):
     """On ragged sizes in aligned rows, as the device's own driver compiles them."""

@@ -58,6 +58,13 @@ LOCAL_TILES = (
     Tile(_local(1, 32, 128, 256, 1, 1), 480, 270, 630),
     Tile(_local(1, 16, 256, 256, 1, 1), 560, 390, 450),
 )
+# For GPUs with fewer registers or less local memory. Costs are estimated from the tiles above.
+_COMPACT_TILES = (
+    Tile(_local(128, 64, 16, 256, 8, 1), 660, 440, 2550),
+    Tile(_local(64, 64, 16, 256, 4, 1), 420, 380, 1470),
+    Tile(_local(4, 32, 64, 128, 4, 1), 250, 410, 900),
+    Tile(_local(1, 32, 64, 128, 1, 1), 250, 270, 630),
+)
 REDUCE_LAUNCH = 7000  # nanoseconds to add the parts of a split,
 PARTS_RATE = 1000  # and the parts that it adds in each one
 HOST_LAUNCH = 8000  # for the host to enqueue it, which only a longer product hides
@@ -72,15 +79,24 @@ def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
     return RhsInfo(4, 4, 8, transpose=False, interleave=True)
 
 
+def local_tiles(profile: Profile) -> list[Tile]:
+    """Those that the GPU's registers hold: benchmarks/mobile_report.py checks each for spills."""
+    most = profile.quirks.staged_sums
+    tiles = LOCAL_TILES if most >= 64 else LOCAL_TILES + _COMPACT_TILES
+    return [
+        tile for tile in tiles if tile.config.m0 * tile.config.n0 * tile.config.n_blocks <= most
+    ]
+
+
 def _best_split(profile: Profile, problem: Problem, tile: Tile) -> tuple[float, int]:
     """The least time that this tile takes, and the split of K that gives it."""
     config, (m, n, k, batch) = tile.config, problem[:4]
     groups = ceil_div(m, config.item_rows) * ceil_div(n, config.item_columns) * batch
     steps = ceil_div(k, config.depth_block * (4 if "int" in problem.dtype else 1))
-    most = max(1, min(steps // 2, FULL * profile.compute_units // max(groups, 1), 1024))
+    most = max(1, min(steps // 2, FULL * profile.cores // max(groups, 1), 1024))
 
     def time(splits: int) -> float:
-        each = ceil_div(groups * splits, profile.compute_units)
+        each = ceil_div(groups * splits, profile.cores)
         total = ceil_div(steps, splits) * hypot(each * tile.busy, tile.latency) + each * tile.ends
         if splits == 1:
             return total
@@ -110,7 +126,7 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
     on_tensor_cores = has_tensor_cores(profile, problem)
     layouts = _layouts(profile, problem, on_tensor_cores)
     tensor_tiles = _WORD_TILES if "int" in problem.dtype else TENSOR_TILES
-    for tiles in (tensor_tiles * on_tensor_cores, LOCAL_TILES):
+    for tiles in (tensor_tiles if on_tensor_cores else (), local_tiles(profile)):
         # Where memory is the limit, the model would let a needlessly tall tile win a near tie.
         heights = [tile.config.item_rows for tile in tiles]
         tallest = min((rows for rows in heights if rows >= problem.m), default=problem.m)

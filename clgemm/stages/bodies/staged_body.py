@@ -115,7 +115,7 @@ def staging_options(
 ) -> Options:
     options: dict[str, int | str] = {"THREADS": prod(config.work_group)}
     options |= {"TILE_M": config.item_rows, "TILE_N": config.item_columns}
-    options |= {"TILE_K": config.depth_block, "LOCAL_BYTES": memory.size, "PARTS": memory.parts}
+    options |= {"TILE_K": config.depth_block, "LOCAL_BYTES": memory.size, "TEAMS": memory.parts}
     options |= {"ROUND_ROWS": memory.round_rows, "SUMS_PITCH": memory.sums_pitch}
     for name, side in zip(("LHS", "RHS"), sides, strict=True):
         options |= {f"{name}_WIDTH": side.width, f"{name}_ALONG_K": side.along_k}

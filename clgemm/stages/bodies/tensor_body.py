@@ -22,8 +22,6 @@ WARP = 32
 FRAGMENT = 16
 CHUNK_BYTES = 16
 MAX_STAGES = 4
-# Hopper's driver reports 48 KiB, but builds and runs kernels that declare this much.
-_HOPPER_LOCAL_BYTES = 192 * 1024
 _PTX_TYPES = {"float16": "f16", "bfloat16": "bf16", "int8": "s8", "uint8": "u8"}
 _ALLOWED = {
     "n0": (4, 8),
@@ -46,15 +44,11 @@ def _warp_tile(config: GemmConfig) -> tuple[int, int]:
     return config.item_rows // down, config.item_columns * WARP // across
 
 
-def _local_bytes(profile: Profile) -> int:
-    return _HOPPER_LOCAL_BYTES if profile.has_warp_groups else profile.local_bytes
-
-
 def _memory(profile: Profile, config: GemmConfig, integer: bool) -> tuple[int, Memory]:
     """The number of stages, and their memory."""
     rows, columns = config.item_rows, config.item_columns
     stage = (rows + columns) * config.depth_block * (4 if integer else 2)
-    room = _local_bytes(profile)
+    room = profile.declared_local_bytes
     if rows * columns <= 128 * 128:  # Two such groups fit in a compute unit's registers.
         room = max(profile.local_bytes, room // 2)
     stages = max(2, min(MAX_STAGES, room // stage))
@@ -98,7 +92,7 @@ class TensorBody(StagedBody):
                 )
         yield from register_faults("the tile over work_group", rows * columns // WARP, 128)
         size = _memory(profile, config, integer)[1].size
-        roomy = replace(profile, local_bytes=_local_bytes(profile))
+        roomy = replace(profile, local_bytes=profile.declared_local_bytes)
         yield from local_memory_faults(roomy, "item_rows, item_columns and depth_block", size)
 
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:

@@ -1,0 +1,36 @@
+"""Code for Qualcomm's compiler, with stand-ins written from the extension's specification."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+
+import clgemm
+from clgemm import GemmConfig
+from clgemm.runtime.sources import Source
+from tests.paths import gpu_fields
+from tests.support import assert_product, random
+
+QCOM_DOTS = """
+int bytes_dot(int4 a, uint b) { int4 p = a * convert_int4(as_uchar4(b)); return p.x + p.y + p.z + p.w; }
+int qcom_dot8_acc(uint a, uint b, int sum) { return add_sat(bytes_dot(convert_int4(as_char4(a)), b), sum); }
+int qcom_udot8_acc(uint a, uint b, int sum) { return add_sat(bytes_dot(convert_int4(as_uchar4(a)), b), sum); }
+"""  # noqa: E501
+LONGEST_K = {"int8 int8": 131_071, "uint8 uint8": 33_025}
+
+
+@pytest.fixture(autouse=True)
+def _as_adreno(engine, profile, pretend, monkeypatch):
+    text = Source.text.fget
+    monkeypatch.setattr(Source, "text", property(lambda source: QCOM_DOTS + text(source)))
+    pretend(**gpu_fields(profile, "adreno6") | {"dot": "qcom"})
+    monkeypatch.setattr(engine, "programs", {})
+
+
+@pytest.mark.parametrize(("a_type", "b_type"), list(product(("int8", "uint8"), repeat=2)))
+def test_its_dot_products_never_saturate_below_the_longest_k(rng, a_type, b_type):
+    k = LONGEST_K.get(f"{a_type} {b_type}", 65_793) // 4 * 4
+    a, b = random(rng, (3, k), a_type), random(rng, (4, k), b_type)
+    for side in a, b:
+        side[0], side[1] = np.iinfo(side.dtype).min, np.iinfo(side.dtype).max
+    assert_product(clgemm.gemm(a, b.T, config=GemmConfig(m0=2, k0=16)), a, b.T)
