@@ -42,6 +42,11 @@ class Comparison(NamedTuple):
         return self.shape.flops / self.seconds[name] / 1e9
 
 
+def is_machine_busy() -> bool:
+    """Whether other work wants the cores. OpenBLAS's threads then wait for each other for ms."""
+    return hasattr(os, "getloadavg") and os.getloadavg()[0] > (os.cpu_count() or 1)
+
+
 def summary(comparisons: Sequence[Comparison]) -> dict[str, dict[str, float]]:
     """For each peer, the geometric mean of our speed-up in each class of shapes."""
     means = {
@@ -100,7 +105,11 @@ def _clblast(work: Workload) -> tuple[Contestant, str]:
     sample(contestant)
     if fault := work.reference.fault(out.get(), half_sums=dtype == "float16"):
         raise Error(fault)
-    return contestant, f"{name} parameters" + ("" if as_ours else f", in {dtype}")
+    notes = [f"{name} parameters"] if as_ours else [f"{name} parameters", f"in {dtype}"]
+    profile = profile_of(queue.device)
+    if profile.is_cpu and profile.driver_family != "pocl":
+        notes.append("tuned on PoCL and not on this driver")
+    return contestant, ", ".join(notes)
 
 
 def prebuild_clblast(shapes: Sequence[Shape], device: cl.Device) -> None:
@@ -108,7 +117,7 @@ def prebuild_clblast(shapes: Sequence[Shape], device: cl.Device) -> None:
 
     The calling program needs multiprocessing's `if __name__ == "__main__"` guard.
     """
-    if "Portable Computing Language" not in device.platform.name or not clblast.is_installed():
+    if profile_of(device).driver_family != "pocl" or not clblast.is_installed():
         return
     routines = {(min(s.m, 2) if s.batch == 1 else 2, min(s.batch, 2)) for s in shapes}
     jobs = [

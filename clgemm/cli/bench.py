@@ -12,6 +12,7 @@ from clgemm.bench.compare import (
     PEERS,
     Comparison,
     compare,
+    is_machine_busy,
     prebuild_clblast,
     summary,
 )
@@ -57,7 +58,7 @@ def _print(rows: list[Comparison], peers: list[str]) -> None:
     headers += [header for peer in peers for header in (_NAMES[peer], f"vs {_NAMES[peer]}")]
     lines = []
     for row in rows:
-        line = [row.shape.name[:40], str(row.shape), row.shape.storage * (len(storages) > 1)]
+        line = [row.shape.name[:40], str(row.shape), row.shape.storage if len(storages) > 1 else ""]
         line += [common.show_time(row.seconds[OURS]), f"{row.gflops():.1f}"]
         for peer in peers:
             ran = peer in row.speedups
@@ -100,6 +101,8 @@ def bench(
         require_room(shape, queue.device)
     if not as_json:
         click.echo(f"{describe(queue.device)}\n")
+    if is_machine_busy():
+        click.echo("Other work is using every core, which distorts these figures.\n", err=True)
     rows = []
     with common.progress_bar() as bar:
         task = bar.add_task("Compiling CLBlast, which is slow the first time", total=len(listed))

@@ -7,7 +7,7 @@ import sys
 import pyopencl as cl
 from platformdirs import user_cache_dir
 
-from clgemm.device.environment import embedded_driver
+from clgemm.device.embedded import embedded_driver
 
 _ANDROID = """\
   Mali or PowerVR: pkg install opencl-vendor-driver

@@ -10,7 +10,7 @@ import pyopencl as cl
 from clgemm.core.errors import DeviceError, ValidationError
 from clgemm.device.advice import no_device_advice
 from clgemm.device.cpus import is_intel_runtime
-from clgemm.device.environment import embedded_driver
+from clgemm.device.embedded import embedded_driver
 from clgemm.device.forking import require_same_process
 from clgemm.device.profiles import Profile, read_profile
 

@@ -4,32 +4,25 @@ import atexit
 import os
 import shutil
 import tempfile
-from functools import cache
-from importlib import metadata
 from pathlib import Path
 
 from platformdirs import user_cache_dir
 
-
-@cache
-def embedded_driver() -> Path | None:
-    """The library of Intel's CPU runtime, where pip installed it with clgemm."""
-    try:
-        package = metadata.distribution("intel-opencl-rt")
-    except metadata.PackageNotFoundError:
-        return None
-    listed = [str(file) for file in package.files or () if file.name == "libintelocl.so"]
-    # `pip install --target` moves it from where the package's record says.
-    places = (Path(str(package.locate_file(file))) for file in (*listed, "lib/libintelocl.so"))
-    return next((place.resolve() for place in places if place.is_file()), None)
+from clgemm.device.embedded import embedded_driver, is_loadable, mirror
 
 
 def _offer_embedded_driver() -> None:
     """Its own .icd file names a path that does not exist, so the loader is given the library."""
     listed = list(filter(None, os.environ.get("OCL_ICD_FILENAMES", "").split(os.pathsep)))
     library = embedded_driver()
-    if library and library not in (Path(path).resolve() for path in listed):
-        os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join([*listed, str(library)])
+    if not library or any(
+        path.name == library.name and path.exists() for path in map(Path, listed)
+    ):
+        return
+    if not is_loadable(library):
+        cache = Path(user_cache_dir("clgemm")).resolve()
+        library = mirror(library, cache if is_loadable(cache) else Path(_temporary_folder()))
+    os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join([*listed, str(library)])
 
 
 def _pin_pocl_threads() -> None:
@@ -48,18 +41,23 @@ def _remove(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+def _temporary_folder() -> str:
+    folder = tempfile.mkdtemp(prefix="clgemm-")
+    atexit.register(_remove, folder, os.getpid())
+    return folder
+
+
 def _provide_cache_folder() -> None:
     """With no folder to cache in, PoCL offers no device and pyopencl makes no kernel."""
     try:
         tempfile.TemporaryFile(dir=user_cache_dir(ensure_exists=True)).close()
     except OSError:
-        os.environ["XDG_CACHE_HOME"] = folder = tempfile.mkdtemp(prefix="clgemm-")
-        atexit.register(_remove, folder, os.getpid())
+        os.environ["XDG_CACHE_HOME"] = _temporary_folder()
 
 
 def prepare() -> None:
+    _provide_cache_folder()
     _offer_embedded_driver()
     _pin_pocl_threads()
-    _provide_cache_folder()
     # pyopencl builds afresh when its cache is damaged, but first reads this without a default.
     os.environ.setdefault("PYOPENCL_CACHE_FAILURE_FATAL", "")

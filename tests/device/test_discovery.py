@@ -5,7 +5,7 @@ import pyopencl as cl
 import pytest
 
 import clgemm
-from clgemm.device import discovery, environment
+from clgemm.device import discovery, embedded
 from tests.support import run_python
 
 GPU, CPU = cl.device_type.GPU, cl.device_type.CPU
@@ -93,7 +93,7 @@ print(os.environ["XDG_CACHE_HOME"])
     assert not Path(folder).exists()
 
 
-@pytest.mark.skipif(not environment.embedded_driver(), reason="pip has it for x86-64 Linux only")
+@pytest.mark.skipif(not embedded.embedded_driver(), reason="pip has it for x86-64 Linux only")
 def test_with_no_system_driver_clgemm_and_pyopencl_find_the_embedded_one(tmp_path):
     code = """
 import subprocess, sys, clgemm, pyopencl as cl
