@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from clgemm import layout
+from clgemm.api.command_buffer import CommandBuffer
 from clgemm.api.conv2d import PackedFilter, conv2d, pack_conv2d
 from clgemm.api.encoders import MatrixMultiplication, MatrixVectorMultiplication
 from clgemm.api.gemm import gemm
@@ -13,15 +14,18 @@ from clgemm.api.matmul_kernels import (
     ReshapedMatmulKernel,
     ReshapedRhsMatmulKernel,
 )
-from clgemm.api.packed import PackedMatrix, QuantizedMatrix, pack, pack_gguf
+from clgemm.api.pack import pack, pack_gguf
+from clgemm.api.packed import PackedMatrix, QuantizedMatrix
 from clgemm.api.quantized_gemm import quantized_gemm
 from clgemm.api.reshape_kernels import ReshapeLhsKernel, ReshapeRhsKernel
+from clgemm.api.warm_up import warm_up
 from clgemm.core.activation import Activation
 from clgemm.core.config import GemmConfig, GemmInfo, LhsInfo, RhsInfo
 from clgemm.core.descriptors import Matrix, MatrixDescriptor, Vector, VectorDescriptor
 from clgemm.core.errors import DeviceError, Error, Status, ValidationError
 from clgemm.device import environment
 from clgemm.device.discovery import default_queue
+from clgemm.runtime.engine import release_scratch
 from clgemm.selection.shapes import Shape
 from clgemm.stages.window import Window
 
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Activation",
+    "CommandBuffer",
     "DeviceError",
     "Error",
     "Gemm",
@@ -64,7 +69,9 @@ __all__ = [
     "pack_gguf",
     "quantized_gemm",
     "record_shapes",
+    "release_scratch",
     "tune",
+    "warm_up",
 ]
 
 environment.prepare()

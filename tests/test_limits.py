@@ -43,7 +43,7 @@ PAST = {
     "clgemm.pack(host(2**17, 2**17), format='q8_0')": "elements",
     "clgemm.pack(host(2**10, 2**10), config=clgemm.GemmConfig(h0=2**20))": "elements",
     "validate(like(2**16, 2**16), like(2**16, 1))": f"the limit is {MAX_INDEX}",
-    "validate(like(2**12, 2**10), like(2**10, 2**12), config=clgemm.GemmConfig(split_k=256))": (
+    "validate(like(8, 2**10), like(2**10, 2**20), config=clgemm.GemmConfig(m0=8, split_k=256))": (
         "partial sums"
     ),
     "clgemm.gemm(*(np.ones((*s * 7, 1, 1), 'f') for s in ((4, 1), (1, 4))))": "batch dimensions",

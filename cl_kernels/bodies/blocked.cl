@@ -51,7 +51,6 @@ INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
     sum_vec sums[M0][N_BLOCKS];
 #define EACH_SUM UNROLL for (int i = 0; i < M0; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (i < rows && j < blocks)
     EACH_SUM sums[i][j] = 0;
-    if (resume) EACH_SUM sums[i][j] = saved[i * N_BLOCKS + j];
     __local const value_t *strip = t->strip;
     __local const value_vec *panel = t->panel;
     source_t ahead = t->ahead;
@@ -77,6 +76,8 @@ INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
             b_offset += depth_step(RHS, p.rhs);
         }
     }
+    // Each block is summed from zero, which keeps a deep sum from drifting.
+    if (resume) EACH_SUM sums[i][j] += saved[i * N_BLOCKS + j];
     EACH_SUM saved[i * N_BLOCKS + j] = sums[i][j];
 }
 

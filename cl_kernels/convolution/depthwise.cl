@@ -12,11 +12,7 @@
 
 typedef struct { int size, taps, stride, dilation, before; } axis_t;
 
-typedef struct {
-    int first_column, end_column, first_row, end_row, first_slice, end_slice;  // the window
-    axis_t y, x;
-    problem_t p;
-} images_t;
+typedef struct { axis_t y, x; } axes_t;
 
 #define SPAN ((M0 - 1) * STEP + TAPS)
 // A GPU's work-item has one tile. Told so, its compiler keeps no loop state in registers.
@@ -40,9 +36,8 @@ INLINE float_vec spread(float_vec channels, int member)
 }
 
 // Adds TAPS taps of one filter row. `from` is pixel x of an input row that has `width` pixels.
-INLINE void add_taps(float_vec *sums, images_t g, source_t from, source_t filter, int x, int width, int start)
+INLINE void add_taps(float_vec *sums, problem_t p, axes_t g, source_t from, source_t filter, int x, int width, int start)
 {
-    const problem_t p = g.p;
     const int step = TAPS > 1 ? 1 : g.x.stride;
     float_vec pixels[SPAN];
     UNROLL for (int j = 0; j < SPAN; ++j, x += step, from = AT(from, LHS_TYPE, step * p.lhs.row))
@@ -54,15 +49,13 @@ INLINE void add_taps(float_vec *sums, images_t g, source_t from, source_t filter
     }
 }
 
-__kernel void depthwise(images_t g, source_t restrict lhs, source_t restrict rhs, source_t addend, source_t bias,
-                        source_t scales, target_t out)
+__kernel void depthwise(problem_t p, axes_t g, source_t restrict lhs, source_t restrict rhs, EPILOGUE_ARGUMENTS)
 {
-    const problem_t p = g.p;
-    const int first_column = g.first_column + get_global_id(0) * p.item_columns;
-    const int first_row = g.first_row + get_global_id(1) * p.item_rows, slice = g.first_slice + get_global_id(2);
-    if (slice >= g.end_slice) return;
-    const int end_column = min(first_column + p.item_columns, min(g.end_column, p.n));
-    const int end_row = min(first_row + p.item_rows, min(g.end_row, p.m));
+    const int first_column = p.first_column + get_global_id(0) * p.item_columns;
+    const int first_row = p.first_row + get_global_id(1) * p.item_rows, slice = p.first_slice + get_global_id(2);
+    if (slice >= p.end_slice) return;
+    const int end_column = min(first_column + p.item_columns, min(p.end_column, p.n));
+    const int end_row = min(first_row + p.item_rows, min(p.end_row, p.m));
     const job_t job = OPEN_JOB(slice);
     const int top = (int)((uint)slice % p.inner_batch) * g.y.stride - g.y.before;
     source_t image = AT(lhs, LHS_TYPE, job.lhs), filter = AT(rhs, RHS_TYPE, job.rhs);
@@ -81,7 +74,7 @@ __kernel void depthwise(images_t g, source_t restrict lhs, source_t restrict rhs
             UNROLL for (int j = 0; j < STEP; ++j) PREFETCH(AT(next_in, LHS_TYPE, j * p.lhs.plane));
         for (int down = 0; down < g.y.taps; ++down) for (int across = 0; across < (TAPS > 1 ? 1 : g.x.taps); ++across) {
             const int y = top + down * g.y.dilation, x = row * g.x.stride + across * g.x.dilation - g.x.before;
-            add_taps(sums, g, AT(image, LHS_TYPE, y * p.lhs.plane + x * p.lhs.row),
+            add_taps(sums, p, g, AT(image, LHS_TYPE, y * p.lhs.plane + x * p.lhs.row),
                      AT(filter, RHS_TYPE, down * p.rhs.plane + across * p.rhs.row), x, (uint)y < g.y.size ? g.x.size : 0, start);
         }
         UNROLL for (int i = 0; i < M0; ++i, next_out = AT(next_out, OUT_TYPE, N0)) if (!STREAMING) PREFETCH(next_out);

@@ -25,6 +25,12 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
+// Debian 12's PoCL builds its library for Arm with these features and kernels without, and then
+// cannot inline any built-in function.
+#if ON_ARM64
+#define __kernel __attribute__((target("v8a,outline-atomics"))) __kernel
+#endif
+
 // Into a CPU's second cache. Any address is safe. OpenCL's own prefetch() does nothing on PoCL.
 #if X86_BITS || ON_ARM64
 #define PREFETCH(pointer) __builtin_prefetch((const void *)(size_t)(pointer), 0, 2)
@@ -34,6 +40,7 @@
 
 // Storage types. The last three are moved as bits: BITS32 is also four int8 values along K.
 enum { F32, F16, BF16, BITS32, BITS16, BITS8 };
+#define IS_FLOAT(type) ((type) <= BF16)
 
 typedef VALUE_T value_t;
 typedef SUM_T sum_t;
@@ -42,21 +49,6 @@ typedef JOIN(SUM_T, N0) sum_vec;
 typedef JOIN(float, N0) float_vec;
 typedef __global const uchar *source_t;
 typedef __global uchar *target_t;
-
-// Strides in elements. Rows come in planes of plane_rows where a tensor is read as a matrix, and
-// a batch has two levels so that each can be broadcast.
-typedef struct { int offset, row, column, plane_rows, plane, outer, inner; } view_t;
-
-// Mirrored by clgemm/kernels/arguments.py.
-typedef struct {
-    int first_column, end_column, first_row, end_row, first_slice, end_slice;  // the window
-    int m, n, k, inner_batch;
-    int item_rows, item_columns, depth_block;  // what one work-item covers, where it loops
-    int splits, split_depth, split_stride;     // K is cut into splits, each with its own output
-    int run, taps, tap, tap_row;               // patches of an image: see depth_offset
-    view_t lhs, rhs, addend, bias, out;
-    float alpha, beta, activation_a, activation_b;
-} problem_t;
 
 INLINE int size_of(int type)
 {

@@ -1,115 +1,101 @@
-"""What every one-call function does around its plan: operands in, launches, result out."""
+"""What every one-call function does around its planner: operands in, a run, the result out."""
 
-from collections.abc import Sequence
-from math import prod
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import Any
 
 import numpy as np
+import pyopencl as cl
 
-from clgemm.api.host import HostResult, on_host, upload
-from clgemm.api.operands import (
-    Operand,
-    event_list,
-    find_queue,
-    flush_for,
-    new_array,
-    on_device,
-    require_apart,
-    require_context,
-)
+from clgemm.api.binding import Operands, Prepared, bind, prepare
+from clgemm.api.command_buffer import CommandBuffer, queue_of
+from clgemm.api.host import HostResult, host_output, on_host, upload
+from clgemm.api.operands import Operand, event_list, flush_for, new_array, on_device
+from clgemm.core.dtypes import FLOATS
 from clgemm.core.errors import ValidationError
-from clgemm.core.views import View, dense, require_allocatable, require_distinct_elements
-from clgemm.plan import Plan
-from clgemm.runtime.engine import Bound, Engine, engine_of
-from clgemm.runtime.images import Export
-from clgemm.runtime.launch import OUT, SLOT_COUNT
-from clgemm.runtime.scratch import Needs
+from clgemm.runtime.engine import Engine, engine_of
+from clgemm.runtime.executor import Call, execute
+from clgemm.runtime.launch import PLAIN_SCALARS
+from clgemm.runtime.ledger import LEDGER
+from clgemm.runtime.plans import Planner
 
 
-class Ready(NamedTuple):
-    """A plan with its programs built."""
+def run(
+    planner: Planner,
+    options: Hashable,
+    values: Mapping[str, Any],
+    queue: Any,
+    wait_for: Any = None,
+    scalars: bytes = PLAIN_SCALARS,
+    constants: Mapping[str, Any] | None = None,
+) -> Any:
+    """Run a planner's plan on `values`, or record it if `queue` is a CommandBuffer.
 
-    result: View
-    steps: list[Bound | Export]
-    needs: Needs
-
-    @classmethod
-    def of(cls, engine: Engine, result: View, plan: Plan) -> "Ready":
-        if result.capacity is None:
-            size, limit = result.dtype.itemsize, engine.profile.max_allocation
-            require_allocatable("the result", prod(result.shape), size, limit)
-        return cls(result, engine.bind(plan.steps), plan.needs)
-
-
-class Call:
-    """`names` and `values` are the inputs in slot order, from A. An input may be None.
-
-    The result goes to `out`, or else lives where the first input does.
+    `values` are the operands under the caller's names, and may be None. The result goes to the one
+    that the plan names, or else lives where the first does.
     """
-
-    __slots__ = ("context", "engine", "inputs", "like", "names", "out", "queue", "target", "views")
-
-    def __init__(self, names: Sequence[str], values: Sequence[Any], out: Any, queue: Any) -> None:
-        self.queue = queue = find_queue(queue, (*values, out))
-        self.engine = engine = engine_of(queue)
-        self.context = context = engine.context
-        self.names, self.like, self.out = names, values[0], out
-        self.inputs: list[Operand | None] = []
-        self.views: list[Any] = []
-        for name, value in zip(names, values, strict=True):
-            operand = None if value is None else on_device(value) or on_host(name, value)
-            if operand:
-                require_context(name, operand, context)
-            self.inputs.append(operand)
-            self.views.append(operand and operand.view)
-        self.target = target = None if out is None else on_device(out)
-        if target and not target.view.packing:
-            require_context("out", target, context)
-            self.views.append(target.view)
-        elif isinstance(out, np.ndarray) and out.flags.writeable:
-            require_distinct_elements("out", View(out.shape, out.strides, 0, out.dtype))
-            self.views.append(dense(out.shape, out.dtype))
-        elif out is None:
-            self.views.append(None)
-        else:
-            raise ValidationError(
-                f"out is a {type(out).__name__} that cannot be written; "
-                "use a writable NumPy array, a pyopencl array or a clgemm.Matrix"
-            )
-
-    def require_apart(self, addend: str = "c") -> None:
-        """`addend` names the input that `out` may be."""
-        if self.target:
-            require_apart(self.target, zip(self.names, self.inputs, strict=True), addend)
-
-    def run(self, ready: Ready, scalars: bytes, wait_for: Any, addend: str = "c") -> Any:
-        queue, context, engine, target = self.queue, self.context, self.engine, self.target
-        wait = event_list(wait_for, context)
-        first = self.inputs[0]
-        to_host = not target and (self.out is not None or not (first and first.context))
-        for name, operand in zip(self.names, self.inputs, strict=True):
-            if operand and not operand.context:
-                size, limit = operand.buffer.itemsize, engine.profile.max_allocation
-                require_allocatable(name, operand.buffer.size, size, limit)
-        lent: list[Any] | None = [] if to_host else None
-        self.require_apart(addend)
-        buffers: list[Any] = [None] * SLOT_COUNT
-        for slot, operand in enumerate(self.inputs):
-            if operand and operand.context:
-                buffers[slot] = operand.buffer
-                wait += operand.events
-            elif operand:
-                buffers[slot] = upload(context, engine.profile, operand.buffer, lent)
-        if lent is not None:
-            host = HostResult(context, engine.profile, ready.result, self.out, lent)
-            buffers[OUT] = host.buffer
-            event = engine.enqueue(queue, ready.steps, buffers, scalars, wait, [], ready.needs)
-            return host.wait(queue, event)
-        if target:
-            result, buffers[OUT], events = self.out, target.buffer, target.events
-        else:
-            result = new_array(queue, context, ready.result, self.like)
-            buffers[OUT], events = result.base_data, result.events
-        engine.enqueue(queue, ready.steps, buffers, scalars, wait, events, ready.needs)
+    commands = queue if isinstance(queue, CommandBuffer) else None
+    queue = queue_of(queue, values.values())
+    engine, operands, hosted = engine_of(queue), {}, []
+    for name, value in values.items():
+        if value is not None:
+            operand = on_device(value)
+            if operand is None:
+                operand = host_output(value) if name == "out" else on_host(name, value)
+                hosted.append(name)
+            operands[name] = operand
+    if hosted and commands is not None:
+        raise ValidationError(
+            f"{hosted[0]} is on the host, where a CommandBuffer would not see it change; "
+            "use a pyopencl array"
+        )
+    wait = [] if wait_for is None else event_list(wait_for, engine.context)
+    prepared = prepare(engine, planner, options, operands)
+    view = prepared.executable.plan.result
+    result, first = values.get(view.name), next(iter(values))
+    if hosted:
+        if (first if result is None else view.name) in hosted:
+            array = _run_for_host(engine, queue, prepared, operands, wait, scalars, constants)
+            return array if result is None else result
+        for name in hosted:
+            operands[name] = upload(engine, name, operands[name], None)
+    if result is None:
+        # A recorded result shows that it has not been computed yet.
+        blank = None
+        if commands is not None:
+            blank = np.full(view.shape, np.nan if view.dtype in FLOATS else 0, view.dtype)
+        result = new_array(engine, queue, view, values[first], blank)
+        operands[view.name] = Operand(view, result.base_data, result.events, engine.context)
+    call = bind(engine, prepared, operands, scalars, constants)
+    if commands is not None:
+        commands.record(call, wait)
+    else:
+        execute(call, queue, wait)
         flush_for(result, queue)
-        return result
+    return result
+
+
+def _run_for_host(
+    engine: Engine,
+    queue: cl.CommandQueue,
+    prepared: Prepared,
+    operands: Operands,
+    wait: list[cl.Event],
+    scalars: bytes,
+    constants: Mapping[str, Any] | None,
+) -> Any:
+    lent: list[Any] = []
+    out = operands.pop("out", None)
+    for name, operand in operands.items():
+        if operand.context is None:
+            operands[name] = upload(engine, name, operand, lent)
+    result = HostResult(engine, prepared.executable.plan.result, out and out.buffer, lent)
+    call: Call = bind(engine, prepared, operands | {"out": result.operand}, scalars, constants)
+    try:
+        array = result.fetch(queue, execute(call, queue, wait))
+    except BaseException:
+        # The caller's arrays are not theirs again until the device has done with them.
+        queue.finish()
+        raise
+    with LEDGER.lock:
+        LEDGER.release()
+    return array

@@ -7,28 +7,31 @@ from typing import Any
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from clgemm.api.call import Call, Ready
-from clgemm.api.operands import Operand, find_queue, new_array
-from clgemm.api.packed import PackedMatrix, pack, take_snapshot
-from clgemm.api.repeat import repeat
+from clgemm.api.binding import prepare
+from clgemm.api.call import run
+from clgemm.api.command_buffer import CommandBuffer
+from clgemm.api.host import on_host
+from clgemm.api.operands import Operand, find_queue, named, new_array, on_device
+from clgemm.api.pack import keep_later_writes_out, pack
+from clgemm.api.packed import PackedMatrix, download
 from clgemm.core import dtypes
 from clgemm.core.activation import Activation, resolve
-from clgemm.core.checks import MAX_SIZE, is_integer, range_faults, record_faults, require_bool
-from clgemm.core.config import GemmConfig, rhs_fields
+from clgemm.core.checks import MAX_SIZE, is_integer, range_faults, require_bool
+from clgemm.core.config import GemmConfig, checked_config, rhs_fields
 from clgemm.core.errors import ValidationError, refuse
 from clgemm.core.views import View
 from clgemm.plan.convolution import (
-    Convolution,
+    ConvOptions,
     Pair,
     check_filter,
     filter_layout,
     plan_convolution,
     plan_copy,
 )
-from clgemm.runtime.launch import OUT, pack_scalars
+from clgemm.runtime.engine import engine_of
+from clgemm.runtime.launch import pack_scalars
 from clgemm.stages.depthwise import is_direct
 
-INPUTS = ("x", "w", "residual", "bias")
 MAX_STEP = 2**20  # Keeps the coordinates of a tile that hangs over the edge within 32 bits.
 
 
@@ -48,8 +51,7 @@ class PackedFilter:
         """The weights that were packed."""
         if isinstance(self.weights, PackedMatrix):
             return self.weights.to_numpy().swapaxes(0, 1).reshape(self.shape)
-        array: NDArray[Any] = self.weights.get()
-        return array
+        return download(self.weights)
 
     def __repr__(self) -> str:
         return f"PackedFilter(shape={self.shape}, {self.dtype}, groups={self.groups})"
@@ -91,11 +93,6 @@ def _groups(value: Any) -> int:
     return int(value)
 
 
-def _require_plain(name: str, value: Any, view: View | None) -> None:
-    if view is None or view.packing:
-        raise ValidationError(f"{name}={value!r} is not supported; use a plain array")
-
-
 def conv2d(
     x: Any,
     w: Any,
@@ -110,7 +107,7 @@ def conv2d(
     out: Any = None,
     mixed_precision: bool = True,
     config: GemmConfig | None = None,
-    queue: cl.CommandQueue | None = None,
+    queue: cl.CommandQueue | CommandBuffer | None = None,
     wait_for: Sequence[cl.Event] | None = None,
 ) -> Any:
     """Compute `activation(convolution(x, w) + bias + residual)` for NHWC `x` and HWIO `w`.
@@ -118,7 +115,7 @@ def conv2d(
     As in PyTorch and ONNX, the filter is not flipped and padding is zero. `groups` defaults to 1,
     or to what `w` was packed with. The result lives where `x` lives, as `gemm`'s does.
     """
-    shape = None
+    shape: tuple[int, ...] = ()
     if isinstance(w, PackedFilter):
         if groups is not None and _groups(groups) != w.groups:
             raise ValidationError(
@@ -128,52 +125,33 @@ def conv2d(
     else:
         groups = 1 if groups is None else _groups(groups)
     require_bool("mixed_precision", mixed_precision)
-    if config is not None:
-        refuse(record_faults("config", config, GemmConfig))
     name, upper, lower = resolve(activation)
     geometry = _steps("stride", stride), _padding(padding), _steps("dilation", dilation), groups
-    options, scalars = (*geometry, name, mixed_precision, config), pack_scalars(1, 1, upper, lower)
-    values = x, w, residual, bias, out
-    line = find_queue(queue, values)
-
-    def check(call: Call | None = None) -> tuple[Ready, bytes]:
-        call = call or Call(INPUTS, values[:OUT], out, line)
-        engine, views = call.engine, call.views
-        for field, value, view in zip(INPUTS, values, views, strict=False):
-            if field == "x" or (shape is None if field == "w" else view):
-                _require_plain(field, value, view)
-        job = Convolution._make((*views, shape or views[1].shape, *options))
-        call.require_apart("residual")
-        return engine.remember(
-            job, lambda: Ready.of(engine, *plan_convolution(engine.profile, job))
-        ), scalars
-
-    if wait_for is None:
-        result = repeat(line, values, (shape, options, scalars), check)
-        if result is not None:
-            return result
-    call = Call(INPUTS, values[:OUT], out, line)
-    return call.run(*check(call), wait_for, "residual")
+    options = ConvOptions(*geometry, name, mixed_precision, checked_config(config), shape)
+    values = {"x": x, "w": w, "residual": residual, "bias": bias, "out": out}
+    return run(plan_convolution, options, values, queue, wait_for, pack_scalars(1, 1, upper, lower))
 
 
 def pack_conv2d(w: Any, groups: int = 1, queue: cl.CommandQueue | None = None) -> PackedFilter:
     """Lay out HWIO weights for `conv2d`. Later changes to `w` do not reach the result."""
-    groups, call = _groups(groups), Call(("w",), (w,), None, queue)
-    source, profile = call.views[0], call.engine.profile
-    _require_plain("w", w, source)
+    groups, queue = _groups(groups), find_queue(queue, (w,))
+    engine, operand = engine_of(queue), on_device(w) or on_host("w", w)
+    source, profile = named("w", operand.view), engine.profile
+    if source.packing:
+        raise ValidationError(f"w={w!r} is not supported; use a plain array")
     check_filter(source.shape, groups)
     dtype = dtypes.require("w", source.dtype, dtypes.FLOATS)
-    ready = Ready.of(call.engine, *plan_copy(profile, "w", source))
-    snapshot = new_array(call.queue, call.context, ready.result)
-    take_snapshot(call, ready, snapshot)
+    result = prepare(engine, plan_copy, None, {"w": operand}).executable.plan.result
+    snapshot = run(plan_copy, None, {"w": w, "out": new_array(engine, queue, result)}, queue)
+    keep_later_writes_out(w, queue, snapshot.events)
     if is_direct(profile, source.shape, groups):
         return PackedFilter(snapshot, source.shape, groups)
 
     (*patch, outputs), size = source.shape, dtype.itemsize
     n, k = outputs // groups, prod(patch)
     view = View((groups, k, n), (n * size, outputs * size, size), 0, dtype)
-    matrices = Operand(view, snapshot.base_data, snapshot.events, call.context)
+    matrices = Operand(view, snapshot.base_data, snapshot.events, engine.context)
     config = GemmConfig(
         "reshaped_rhs", **rhs_fields(filter_layout(profile, source.shape, groups, dtype))
     )
-    return PackedFilter(pack(matrices, config=config, queue=call.queue), source.shape, groups)
+    return PackedFilter(pack(matrices, config=config, queue=queue), source.shape, groups)

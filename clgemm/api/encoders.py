@@ -5,30 +5,29 @@ from typing import Any, ClassVar
 
 import pyopencl as cl
 
-from clgemm.api.call import Call
-from clgemm.api.gemm import INPUTS, check_call
-from clgemm.api.objects import require_device
-from clgemm.api.operands import find_queue, require_on_device
-from clgemm.api.repeat import repeat
-from clgemm.core import dtypes
-from clgemm.core.checks import flag_faults, is_integer, range_faults, scalar
+from clgemm.api.call import run
+from clgemm.api.command_buffer import CommandBuffer, queue_of
+from clgemm.api.objects import Queue, require_device
+from clgemm.api.operands import Operand, flush_for, require_on_device
+from clgemm.core.checks import MAX_SIZE, flag_faults, is_integer, range_faults, scalar
 from clgemm.core.errors import ValidationError, refuse
 from clgemm.core.views import View
-from clgemm.layout import RowMajor
+from clgemm.plan.matmul import plan_encode
+from clgemm.runtime.launch import pack_scalars
 
 Origin = tuple[int, int]
 _SIDES = "left", "right", "result"
 
 
 def _part(
-    name: str, view: View, origin: Origin, extent: Origin, turned: bool, start: int, size: int
+    name: str, view: View, origin: Origin, extent: Origin, transposed: bool, start: int, size: int
 ) -> View:
     """`size` matrices from `start`, cut to `extent` at `origin`. A lone input is shared."""
     if view.packing or len(view.shape) not in (2, 3):
         raise ValidationError(f"{name} has shape {view.shape}; use a clgemm.Matrix")
     count, rows, columns = (1, *view.shape)[-3:]
     pitch, row, column = (0, *view.strides)[-3:]
-    height, width = extent[::-1] if turned else extent
+    height, width = extent[::-1] if transposed else extent
     if origin[0] + height > rows or origin[1] + width > columns:
         raise ValidationError(
             f"{name} needs {height} x {width} elements from origin {origin}, "
@@ -40,9 +39,9 @@ def _part(
         raise ValidationError(
             f"batch_start={start} and batch_size={size} reach past the {count} matrices of {name}"
         )
-    offset = view.offset + start * pitch + RowMajor(row)((origin[0], origin[1] * column))
-    strides = (pitch, column, row) if turned else (pitch, row, column)
-    return View((size, *extent), strides, offset, view.dtype, view.capacity)
+    offset = view.offset + start * int(pitch) + origin[0] * int(row) + origin[1] * int(column)
+    strides = (pitch, column, row) if transposed else (pitch, row, column)
+    return View((size, *extent), strides, offset, view.dtype)
 
 
 def _origin(name: str, value: Any) -> Origin:
@@ -62,53 +61,39 @@ class _Encoder:
         self.alpha, self.beta = scalar("alpha", alpha), scalar("beta", beta)
 
     def _sizes(self) -> list[int]:
-        """Checked for each new plan, since the fields may be set between calls."""
-        refuse(flag_faults(self, *self._FLAGS))
-        for name in self._SIZES:
-            refuse(range_faults(name, getattr(self, name), 0))
-        return [int(getattr(self, name)) for name in self._SIZES]
+        """Checked on each call, since the fields may be set between calls."""
+        sizes = [getattr(self, name) for name in self._SIZES]
+        for name in self._FLAGS:
+            if type(getattr(self, name)) is not bool:
+                refuse(flag_faults(self, name))
+        for name, size in zip(self._SIZES, sizes, strict=True):
+            if type(size) is not int or not 0 <= size <= MAX_SIZE:
+                refuse(range_faults(name, size, 0))
+        return list(map(int, sizes))
 
     def _encode(
-        self,
-        queue: Any,
-        values: dict[str, Any],
-        options: tuple[Any, ...],
-        cut: Callable[[View, View, View], Sequence[View]],
-        wait_for: Any,
-    ) -> cl.Event:
-        """result = alpha * left @ right + beta * result, on the views that `cut` makes of them.
-
-        `cut` may depend only on `options`.
-        """
-        given = tuple(values.values())
-        line = find_queue(queue, given)
-        scalars = scalar("alpha", self.alpha), scalar("beta", self.beta)
-
-        def call() -> Call:
-            names, operands = list(values), list(map(require_on_device, values, given))
-            views = cut(*(operand.view for operand in operands))
-            left, right, result = (o._replace(view=v) for o, v in zip(operands, views, strict=True))
-            dtype = dtypes.require(names[0], left.view.dtype, dtypes.FLOATS)
-            for name, view in zip(names, views, strict=True):
-                dtypes.require(f"with {names[0]} of type {dtype}, {name}", view.dtype, (dtype,))
-            if line.device != self.device:
-                raise ValidationError(
-                    f"queue is on {line.device.name}; {self.label} is for {self.device.name}"
-                )
-            count = result.view.shape[0]
-            if count != 1 == left.view.shape[0] == right.view.shape[0]:
-                shape, strides = (count, *left.view.shape[1:]), (0, *left.view.strides[1:])
-                left = left._replace(view=left.view._replace(shape=shape, strides=strides))
-            return Call((*names[:2], *INPUTS[2:]), (left, right, result, None), result, line)
-
-        slots, key = (*given, None, given[2]), (self.device, scalars, options)
-        if wait_for is not None or (
-            repeat(line, slots, key, lambda: check_call(call(), *scalars)) is None
-        ):
-            checked = call()
-            checked.run(*check_call(checked, *scalars), wait_for)
-        event: cl.Event = given[2].events[-1]
-        return event
+        self, queue: Queue, values: dict[str, Any], cut: Callable[..., list[View]], wait_for: Any
+    ) -> Any:
+        """result = alpha * left @ right + beta * result, on the views that `cut` makes of them."""
+        target = queue_of(queue, values.values())
+        if target.device != self.device:
+            raise ValidationError(
+                f"queue is on {target.device.name}; {self.label} is for {self.device.name}"
+            )
+        alpha, beta = scalar("alpha", self.alpha), scalar("beta", self.beta)
+        whole = [require_on_device(name, value) for name, value in values.items()]
+        views = cut(*(operand.view for operand in whole))
+        parts = {
+            name: Operand(view, operand.buffer, operand.events, operand.context)
+            for name, view, operand in zip(values, views, whole, strict=True)
+        }
+        recorded = isinstance(queue, CommandBuffer)
+        scalars = pack_scalars(alpha, beta, 0, 0)
+        run(plan_encode, beta != 0, parts, queue if recorded else target, wait_for, scalars)
+        if recorded:
+            return None
+        flush_for(values["result"], target)
+        return parts["result"].events[-1]
 
 
 class MatrixMultiplication(_Encoder):
@@ -145,31 +130,29 @@ class MatrixMultiplication(_Encoder):
 
     def encode(
         self,
-        queue: cl.CommandQueue,
+        queue: Queue,
         left: Any,
         right: Any,
         result: Any,
         wait_for: Sequence[cl.Event] | None = None,
-    ) -> cl.Event:
-        sizes = self.result_rows, self.result_columns, self.interior_columns
+    ) -> Any:
+        """Returns the event. On a CommandBuffer it is recorded, and has none."""
         start, size = self.batch_start, self.batch_size
-        if not is_integer(start):
-            refuse(range_faults("batch_start", start, 0))
         if size is not None:
             refuse(range_faults("batch_size", size, 0))
         given = self.left_origin, self.right_origin, self.result_origin
         origins = tuple(map(_origin, _SIDES, given))
-        turned = self.transpose_left, self.transpose_right, False
+        transposed = self.transpose_left, self.transpose_right, False
 
         def cut(*views: View) -> list[View]:
             (m, n, k), count = self._sizes(), (1, 1, 1, *views[2].shape)[-3]
             refuse(range_faults("batch_start", start, 0, max(count - (size is None), 0)))
             batch = int(start), int(count - start if size is None else size)
-            sides = zip(_SIDES, views, origins, ((m, k), (k, n), (m, n)), turned, strict=True)
+            sides = zip(_SIDES, views, origins, ((m, k), (k, n), (m, n)), transposed, strict=True)
             return [_part(*side, *batch) for side in sides]
 
         values = {"left": left, "right": right, "result": result}
-        return self._encode(queue, values, (sizes, start, size, origins, turned), cut, wait_for)
+        return self._encode(queue, values, cut, wait_for)
 
 
 def _columns(name: str, view: View, length: int) -> View:
@@ -202,16 +185,16 @@ class MatrixVectorMultiplication(_Encoder):
 
     def encode(
         self,
-        queue: cl.CommandQueue,
+        queue: Queue,
         matrix: Any,
         vector: Any,
         result: Any,
         wait_for: Sequence[cl.Event] | None = None,
-    ) -> cl.Event:
-        options = self.rows, self.columns, self.transpose
+    ) -> Any:
+        """Returns the event. On a CommandBuffer it is recorded, and has none."""
 
         def cut(x: View, weights: View, y: View) -> list[View]:
-            (rows, columns), turned = self._sizes(), not self.transpose
+            (rows, columns), transposed = self._sizes(), not self.transpose
             source, target = _columns("vector", x, columns), _columns("result", y, rows)
             count = target.shape[0]
             if source.shape[0] not in (1, count):
@@ -221,9 +204,9 @@ class MatrixVectorMultiplication(_Encoder):
             # Written as rows by the transposed matrix, several vectors read the matrix once.
             return [
                 source,
-                _part("matrix", weights, (0, 0), (columns, rows), turned, 0, count),
+                _part("matrix", weights, (0, 0), (columns, rows), transposed, 0, count),
                 target,
             ]
 
         values = {"vector": vector, "matrix": matrix, "result": result}
-        return self._encode(queue, values, options, cut, wait_for)
+        return self._encode(queue, values, cut, wait_for)

@@ -5,31 +5,44 @@ from typing import Any
 
 import pyopencl as cl
 
-from clgemm.api.call import Ready
-from clgemm.api.gemm import make_request, plan_request
-from clgemm.api.objects import KernelObject, verdict
-from clgemm.api.operands import find_queue, flush_for, new_array, view_of
-from clgemm.core.activation import Activation
+from clgemm.api.command_buffer import CommandBuffer, queue_of
+from clgemm.api.gemm import gemm_options
+from clgemm.api.objects import KernelObject, Queue, Request, verdict
 from clgemm.core.config import GemmConfig
-from clgemm.core.errors import Status
-from clgemm.device.profiles import Profile
-from clgemm.runtime.replay import Replay
-from clgemm.runtime.scratch import Scratch
+from clgemm.core.errors import Status, ValidationError
+from clgemm.plan.matmul import plan_gemm
 
 
-def _views(values: dict[str, Any]) -> list[Any]:
-    return [None if value is None else view_of(name, value) for name, value in values.items()]
+def _request(
+    a: Any,
+    b: Any,
+    c: Any = None,
+    *,
+    alpha: Any = 1.0,
+    beta: Any = None,
+    bias: Any = None,
+    activation: Any = None,
+    gate: Any = None,
+    b_index: Any = None,
+    out: Any = None,
+    out_dtype: Any = None,
+    mixed_precision: Any = True,
+    config: Any = None,
+) -> Request:
+    options, scalars = gemm_options(
+        c is not None, alpha, beta, activation, out_dtype, mixed_precision, config
+    )
+    values = {"a": a, "b": b, "c": c, "bias": bias, "gate": gate, "b_index": b_index, "out": out}
+    given = {name: value for name, value in values.items() if value is not None}
+    return Request(plan_gemm, options, given, scalars)
 
 
-def _device(queue: object, device: object) -> object:
-    return device if queue is None else getattr(queue, "device", queue)
+def _device(queue: Queue, device: object) -> object:
+    return device if queue is None else queue_of(queue, ()).device
 
 
 class Gemm(KernelObject):
     """Takes `gemm`'s arguments, on the device. It chooses the kernels and owns the scratch."""
-
-    out: Any
-    config: GemmConfig | None  # the one that runs; None if there is nothing to multiply
 
     @staticmethod
     def validate(
@@ -37,23 +50,15 @@ class Gemm(KernelObject):
         b: Any,
         c: Any = None,
         *,
-        alpha: float = 1.0,
-        beta: float | None = None,
-        bias: Any = None,
-        activation: Activation | str | None = None,
-        out: Any = None,
-        mixed_precision: bool = True,
-        config: GemmConfig | None = None,
-        queue: cl.CommandQueue | None = None,
+        queue: Queue = None,
         device: cl.Device | None = None,
+        **options: Any,
     ) -> Status:
-        values = {"a": a, "b": b, "c": c, "bias": bias, "out": out}
-
-        def check(profile: Profile) -> None:
-            options = alpha, beta, activation, mixed_precision, config
-            plan_request(profile, make_request(_views(values), *options)[0])
-
-        return verdict(values, _device(queue, device), "c", check)
+        """`options` are `gemm`'s keywords, but for `wait_for`."""
+        try:
+            return verdict(lambda: _request(a, b, c, **options), _device(queue, device))
+        except ValidationError as error:
+            return Status(str(error))
 
     def configure(
         self,
@@ -61,52 +66,40 @@ class Gemm(KernelObject):
         b: Any,
         c: Any = None,
         *,
-        alpha: float = 1.0,
-        beta: float | None = None,
-        bias: Any = None,
-        activation: Activation | str | None = None,
-        out: Any = None,
-        mixed_precision: bool = True,
-        config: GemmConfig | None = None,
-        queue: cl.CommandQueue | None = None,
+        queue: Queue = None,
         device: cl.Device | None = None,
+        **options: Any,
     ) -> "Gemm":
         """Without `out` it allocates one, which is then `self.out`."""
-        values = {"a": a, "b": b, "c": c, "bias": bias, "out": out}
-        engine = self._find_engine(values, _device(queue, device), "c")
-        options = alpha, beta, activation, mixed_precision, config
-        request, scalars = make_request(_views(values), *options)
-        result, plan = plan_request(engine.profile, request)
-        self._ready, self._scratch = Ready.of(engine, result, plan), Scratch()
-        if out is None:
-            values["out"] = new_array(find_queue(queue, values.values()), engine.context, result, a)
-        self.out, self.config = values["out"], plan.config
-        name = plan.config.name(plan.problem) if plan.config and plan.problem else "empty"
-        self._hold(engine, values, scalars, f"gemm_{name}")
-        self._scratch.provide(engine.context, plan.needs, self._buffers)
-        events = self._written, [operand.events for operand in self._inputs]
-        self._replay = Replay(self._ready.steps, self._buffers, scalars, self._scratch, *events)
+        home = queue.queue if isinstance(queue, CommandBuffer) else queue
+        self._configure(_request(a, b, c, **options), _device(queue, device), home)
         return self
+
+    @property
+    def out(self) -> Any:
+        self._configured()
+        return self._values["out"]
+
+    @property
+    def config(self) -> GemmConfig | None:
+        """The one that runs; None if there is nothing to multiply."""
+        choices = self._configured().executable.plan.choices
+        return choices[-1][1] if choices else None
+
+    @property
+    def config_id(self) -> str:
+        choices = self._configured().executable.plan.choices
+        return "gemm_" + ("".join(config.name(problem) for problem, config in choices) or "empty")
 
     @property
     def scratch_bytes(self) -> int:
         """The device memory that it holds for packed operands and partial sums."""
         self._configured()
-        return sum(size for _, size in self._ready.needs)
+        return self._recording.scratch.nbytes
 
-    def run(
-        self, queue: cl.CommandQueue | None = None, wait_for: Sequence[cl.Event] | None = None
-    ) -> cl.Event:
-        """Enqueue it on the operands' current contents, after its own earlier runs."""
-        with (self._engine or self._configured()).lock:
-            given, line = self._queue
-            event = self._replay.run(line) if queue is given and wait_for is None else None
-            if event is None:
-                engine, line, wait = self._begin(queue, wait_for)
-                steps, buffers = self._ready.steps, self._buffers
-                event = engine.enqueue(
-                    line, steps, buffers, self._scalars, wait, self._written, (), self._scratch
-                )
-                self._replay.follow(line)
-        flush_for(self.out, line)
-        return event
+    def run(self, queue: Queue = None, wait_for: Sequence[cl.Event] | None = None) -> Any:
+        """Enqueue it on the operands' current contents, after its own earlier runs.
+
+        It returns the event. On a CommandBuffer it is recorded, and has none.
+        """
+        return self._run_whole(queue, wait_for)

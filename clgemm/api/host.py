@@ -1,4 +1,4 @@
-"""NumPy operands: lent to the device where it shares memory, else copied."""
+"""Host operands: lent to a CPU device for a call that waits for its result, else copied."""
 
 from typing import Any
 
@@ -7,29 +7,37 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from clgemm.api.operands import Operand
+from clgemm.core.dtypes import ELEMENTS
 from clgemm.core.errors import DeviceError, ValidationError
-from clgemm.core.views import View, span
-from clgemm.device.profiles import Profile
-from clgemm.runtime.scratch import allocate
+from clgemm.core.views import View, dense, require_allocatable, require_distinct_elements, span
+from clgemm.runtime.engine import Engine
+from clgemm.runtime.memory import allocate
 
-_FLAGS = cl.mem_flags
+
+def as_numpy(name: str, value: Any) -> NDArray[Any]:
+    """A NumPy array, or a view of anything on the CPU that has DLPack."""
+    if isinstance(value, np.ndarray | np.generic) and not hasattr(value, "mask"):
+        return np.asarray(value)
+    reason = ""
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            reason = f", which NumPy cannot read ({error})"
+    raise ValidationError(
+        f"{name} is of type {type(value).__name__}{reason}; "
+        "use a NumPy array, a CPU tensor with DLPack, a pyopencl array or a clgemm.Matrix"
+    )
 
 
 def on_host(name: str, value: object) -> Operand:
     """The operand's `buffer` is one run of memory that holds every element."""
-    if not isinstance(value, np.ndarray | np.generic) or hasattr(value, "mask"):
-        raise ValidationError(
-            f"{name} is of type {type(value).__name__}; "
-            "use a NumPy array, a pyopencl array or a clgemm.Matrix"
-        )
-    array: NDArray[Any] = np.asarray(value)
-    if not array.flags.aligned:
-        array = array.copy()
+    array = as_numpy(name, value)
     view = View(array.shape, array.strides, 0, array.dtype)
-    if array.flags.forc:
-        return Operand(view, array, [], None)
+    if (array.flags.forc and array.flags.aligned) or array.dtype not in ELEMENTS:
+        return Operand(view, array, [], None)  # A planner refuses any other type by name.
     low, high = span(view)
-    if high - low > 4 * array.nbytes or any(step % array.itemsize for step in array.strides):
+    if high - low > 4 * array.nbytes or not array.flags.aligned:
         return on_host(name, array.copy("K"))
     lowest = array[tuple(slice(None, None, -1 if step < 0 else 1) for step in array.strides)]
     size = array.itemsize
@@ -37,63 +45,61 @@ def on_host(name: str, value: object) -> Operand:
     return Operand(view._replace(offset=-low), run, [], None)
 
 
-def _can_lend(profile: Profile, array: NDArray[Any]) -> bool:
-    """GPU kernels take a buffer to start on 16 bytes, as NumPy's allocations do."""
-    return profile.unified_memory and (profile.is_cpu or array.ctypes.data % 16 == 0)
+def host_output(value: object) -> Operand:
+    """The device writes a dense array, whatever the strides of the one that receives it."""
+    array = as_numpy("out", value)
+    if not array.flags.writeable or isinstance(value, np.generic):
+        raise ValidationError(
+            f"out is a {type(value).__name__} that cannot be written; "
+            "use a writable NumPy array, a pyopencl array or a clgemm.Matrix"
+        )
+    require_distinct_elements(View(array.shape, array.strides, 0, array.dtype, None, "out"))
+    return Operand(dense(array.shape, array.dtype), array, [], None)
 
 
-def upload(
-    context: cl.Context, profile: Profile, array: NDArray[Any], lent: list[Any] | None
-) -> Any:
-    """A buffer of the array. `lent` lists those in use by a call that waits for its result.
+def upload(engine: Engine, name: str, operand: Operand, lent: list[Any] | None) -> Operand:
+    """The operand on the device. `lent` lists the arrays in use by a call that waits.
 
     Any other call takes a copy, as the caller may change the array at once. So does an array that
     overlaps a lent one, which OpenCL leaves undefined.
     """
-    if not array.size:
-        return None
-    if (
-        lent is None
-        or not _can_lend(profile, array)
-        or any(np.may_share_memory(array, other) for other in lent)
-    ):
-        return allocate(context, array.nbytes, _FLAGS.READ_ONLY | _FLAGS.COPY_HOST_PTR, array)
-    lent.append(array)
-    return allocate(context, array.nbytes, _FLAGS.READ_ONLY | _FLAGS.USE_HOST_PTR, array)
+    array, profile, buffer = operand.buffer, engine.profile, None
+    require_allocatable(name, array.size, array.itemsize, profile.max_allocation)
+    if array.size:
+        lend = lent is not None and profile.quirks.lends_host_memory and not _meets(array, lent)
+        buffer = allocate(engine.context, profile, array.nbytes, array, lend, read_only=True)
+        if lend and lent is not None:
+            lent.append(array)
+    return Operand(operand.view, buffer, [], engine.context)
+
+
+def _meets(array: NDArray[Any], others: list[Any]) -> bool:
+    return any(np.may_share_memory(array, other) for other in others)
 
 
 class HostResult:
     """A dense buffer for a result, and the NumPy array that receives it."""
 
-    def __init__(
-        self, context: cl.Context, profile: Profile, view: View, out: Any, lent: list[Any]
-    ) -> None:
-        direct = (
-            out is not None
-            and out.flags.c_contiguous
-            and out.flags.aligned
-            and not any(np.may_share_memory(out, other) for other in lent)
-        )
+    def __init__(self, engine: Engine, view: View, out: Any, lent: list[Any]) -> None:
+        flags, profile = out is not None and out.flags, engine.profile
+        direct = flags and flags.c_contiguous and flags.aligned and not _meets(out, lent)
         self.out = out
         self.array: NDArray[Any] = out if direct else np.empty(view.shape, view.dtype)
-        self.buffer = None
-        if self.array.size and _can_lend(profile, self.array):
-            flags = _FLAGS.READ_WRITE | _FLAGS.USE_HOST_PTR
-            self.buffer = allocate(context, self.array.nbytes, flags, self.array)
-        elif self.array.size:
-            self.buffer = allocate(context, self.array.nbytes)
+        buffer, lend = None, profile.quirks.lends_host_memory
+        if self.array.size:
+            contents = self.array if lend else None
+            buffer = allocate(engine.context, profile, self.array.nbytes, contents, lend)
+        self.operand = Operand(view, buffer, [], engine.context)
 
-    def wait(self, queue: cl.CommandQueue, event: cl.Event) -> Any:
+    def fetch(self, queue: cl.CommandQueue, event: cl.Event) -> NDArray[Any]:
         try:
-            if self.buffer is None:
+            if self.operand.buffer is None:
                 event.wait()
             else:
                 # Reading a lent buffer into its own memory is allowed, and copies nothing.
-                cl.enqueue_copy(queue, self.array, self.buffer, wait_for=[event])
+                cl.enqueue_copy(queue, self.array, self.operand.buffer, wait_for=[event])
         except cl.Error as error:
             raise DeviceError(f"the multiply failed on the device: {error}") from error
-        if self.out is None:
-            return self.array
-        if self.out is not self.array:
+        if self.out is not None and self.out is not self.array:
             self.out[...] = self.array
-        return self.out
+        return self.array

@@ -1,7 +1,6 @@
-"""Turning whatever the caller holds into a view, a buffer and its pending events."""
+"""Turning whatever the caller holds on a device into a view, a buffer and its pending events."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from math import prod
 from typing import Any, NamedTuple
 
@@ -9,13 +8,13 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from clgemm.core.descriptors import Described, MatrixDescriptor, VectorDescriptor
-from clgemm.core.dtypes import DType, as_dtype
+from clgemm.core.dtypes import as_dtype
 from clgemm.core.errors import DeviceError, ValidationError
-from clgemm.core.views import View, dense, overlap
+from clgemm.core.views import View, dense
 from clgemm.device.discovery import default_queue
-from clgemm.runtime.scratch import allocate
-
-_BUFFER: Any = cl.MemoryObjectHolder
+from clgemm.runtime.engine import Engine
+from clgemm.runtime.memory import allocate
+from clgemm.runtime.private import array_over
 
 
 class Operand(NamedTuple):
@@ -23,10 +22,11 @@ class Operand(NamedTuple):
     buffer: Any  # None if it is empty
     events: list[cl.Event]  # the caller's own list, so that a write can be added to it
     context: cl.Context | None  # None on the host, where `buffer` is a NumPy array of its bytes
+    parts: tuple[tuple[str, Any], ...] = ()  # more buffers, by what they add to its name
 
 
 class Stored:
-    """An object of ours that is an operand already."""
+    """An object of ours that is an operand already, and never changes."""
 
     operand: Operand
     queue: cl.CommandQueue
@@ -34,16 +34,12 @@ class Stored:
 
 def on_device(value: object) -> Operand | None:
     if isinstance(value, Array):
-        data: Any = value.base_data
-        size = 0 if data is None else data.size
-        # pyopencl keeps NumPy's integers as they are given, and those would wrap.
-        shape, strides = tuple(map(int, value.shape)), tuple(map(int, value.strides))
-        view = View(shape, strides, int(value.offset), value.dtype, size)
-        return Operand(view, data, value.events, value.context)
-    if isinstance(value, Operand):
-        return value
+        view = View(value.shape, value.strides, int(value.offset), value.dtype)
+        return Operand(view, value.base_data, value.events, value.context)
     if isinstance(value, Stored):
         return value.operand
+    if isinstance(value, Operand):
+        return value
     if isinstance(value, Described):
         return Operand(value.view, value.buffer, value.events, value.buffer.context)
     return None
@@ -58,28 +54,29 @@ def require_on_device(name: str, value: object) -> Operand:
     return operand
 
 
+def named(name: str, view: View) -> View:
+    """A view to plan with. pyopencl keeps NumPy's integers as given, and those would wrap."""
+    shape, strides = tuple(map(int, view.shape)), tuple(map(int, view.strides))
+    return View(shape, strides, view.offset, view.dtype, view.packing, name)
+
+
 def view_of(name: str, value: Any) -> View:
     """The view of a device operand, a descriptor, or anything with a shape and a dtype."""
     if operand := on_device(value):
-        return operand.view
+        return named(name, operand.view)
     if isinstance(value, MatrixDescriptor | VectorDescriptor):
-        return View(value.shape, value.strides, 0, value.dtype)
+        return View(value.shape, value.strides, 0, value.dtype, None, name)
     try:
         shape = tuple(size.__index__() for size in value.shape)
         if min(shape, default=0) >= 0:
-            return dense(shape, as_dtype(value.dtype))
+            return dense(shape, as_dtype(value.dtype), name)
     except (AttributeError, TypeError, ValueError):
         pass
     raise ValidationError(f"{name}={value!r:.80} is not supported; it needs a shape and a dtype")
 
 
-@lru_cache(maxsize=8)
-def _queue_in(context: cl.Context) -> cl.CommandQueue:
-    return cl.CommandQueue(context, context.devices[0])
-
-
 def find_queue(queue: object, values: Iterable[object]) -> cl.CommandQueue:
-    """The caller's queue, else an operand's, else one in an operand's context, else the default."""
+    """The caller's queue, else an operand's, else the default."""
     if isinstance(queue, cl.CommandQueue):
         return queue
     if queue is not None:
@@ -87,15 +84,7 @@ def find_queue(queue: object, values: Iterable[object]) -> cl.CommandQueue:
     for value in values:
         if isinstance(value, (Array, Stored)) and value.queue is not None:
             return value.queue
-    for value in values:
-        if (operand := on_device(value)) and operand.context:
-            return _queue_in(operand.context)
     return default_queue()
-
-
-def require_context(name: str, operand: Operand, context: cl.Context) -> None:
-    if operand.context is not None and operand.context != context:
-        raise ValidationError(f"{name} is in another context than the queue; use one context")
 
 
 def event_list(wait_for: Any, context: cl.Context) -> list[cl.Event]:
@@ -112,31 +101,6 @@ def event_list(wait_for: Any, context: cl.Context) -> list[cl.Event]:
     return events
 
 
-def place(buffer: Any) -> tuple[int, int]:
-    """The allocation that a buffer lies in, and where."""
-    if not isinstance(buffer, _BUFFER):
-        return 0, buffer.svm_ptr
-    parent = buffer.associated_memobject
-    return (buffer.int_ptr, 0) if parent is None else (parent.int_ptr, buffer.offset)
-
-
-def require_apart(out: Operand, inputs: Iterable[tuple[str, Operand | None]], same: str) -> None:
-    """Refuse an output that shares a byte with an input, unless it is the input named `same`."""
-    if out.buffer is None or out.context is None:
-        return
-    root, origin = place(out.buffer)
-    for name, other in inputs:
-        if other and other.context and other.buffer is not None and not other.view.packing:
-            other_root, other_origin = place(other.buffer)
-            if root == other_root and overlap(
-                out.view, origin, other.view, other_origin, name == same
-            ):
-                raise ValidationError(
-                    f"out overlaps {name}, which would be overwritten while it is read; "
-                    "use a separate array"
-                )
-
-
 def flush_for(out: object, queue: cl.CommandQueue) -> None:
     """Start work that `out`'s own queue would wait for: on some drivers, for ever."""
     if getattr(out, "queue", queue) is not queue:
@@ -144,29 +108,15 @@ def flush_for(out: object, queue: cl.CommandQueue) -> None:
 
 
 def new_array(
-    queue: cl.CommandQueue, context: cl.Context, view: View, like: object = None
+    engine: Engine, queue: Any, view: View, like: object = None, contents: Any = None
 ) -> Array:
-    """A dense array, from `like`'s allocator if it has one."""
-    dtype: DType = view.dtype
-    size = prod(view.shape)
-    allocator, data = getattr(like, "allocator", None), None
-    if size and allocator is None:
-        data = allocate(context, size * dtype.itemsize)
-    elif size and allocator:
+    """A dense array. Unless it starts with `contents`, it is from `like`'s allocator, if any."""
+    size, allocator, data = prod(view.shape), getattr(like, "allocator", None), None
+    if size and (allocator is None or contents is not None):
+        data = allocate(engine.context, engine.profile, size * view.dtype.itemsize, contents)
+    elif size and allocator is not None:
         try:
-            data = allocator(size * dtype.itemsize)
+            data = allocator(size * view.dtype.itemsize)
         except cl.Error as error:
             raise DeviceError(f"the allocator refused {view.shape}: {error}") from error
-    # The public constructor repeats checks that the plan has made, for 15 us a call.
-    return Array(
-        None,
-        view.shape,
-        dtype,
-        allocator=allocator,
-        data=data,
-        strides=view.strides,
-        _fast=True,
-        _size=size,
-        _context=context,
-        _queue=queue,
-    )
+    return array_over(data, view, size, engine.context, queue, allocator)

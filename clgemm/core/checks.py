@@ -41,7 +41,7 @@ def choice_faults(name: str, value: object, choices: Collection[object]) -> Iter
 def flag_faults(record: object, *names: str) -> Iterator[str]:
     for name in names:
         value = getattr(record, name)
-        if getattr(value, "ndim", 0) or value not in (False, True):
+        if not (isinstance(value, Integral | np.bool_) and value in (False, True)):
             yield f"{name}={value!r} is not supported; use True or False"
 
 

@@ -6,7 +6,8 @@ from math import prod
 from typing import Any, NamedTuple
 
 from clgemm.core.activation import Activation
-from clgemm.core.checks import Record, choice_faults, flag_faults, range_faults
+from clgemm.core.checks import Record, choice_faults, flag_faults, range_faults, record_faults
+from clgemm.core.dtypes import BY_NAME
 from clgemm.core.errors import ValidationError, refuse
 from clgemm.layout import Blocked
 
@@ -14,6 +15,7 @@ VECTOR_WIDTHS = (2, 3, 4, 8, 16)
 MAX_BLOCK_ROWS = 8  # Taller blocks risk spilling accumulators out of registers.
 MAX_GROUP = 2**20  # Keeps the steps inside a packed row within 32 bits.
 KERNELS = ("native", "reshaped_rhs", "reshaped")
+TRANSPOSED = {"row": "column", "column": "row", "strided": "strided"}
 
 
 def _packed_shape(
@@ -22,9 +24,13 @@ def _packed_shape(
     return (*batch, layout.rows(extent), layout.stride)
 
 
-def _require_dimensions(shape: Sequence[int], count: int) -> None:
-    if len(shape) < count:
-        raise ValidationError(f"shape={tuple(shape)} is too short; give {count} dimensions or more")
+def _sizes(shape: Any, count: int) -> tuple[int, ...]:
+    """A shape of `count` dimensions or more, in Python's integers."""
+    if not (isinstance(shape, Sequence) or getattr(shape, "ndim", 0) == 1) or len(shape) < count:
+        raise ValidationError(f"shape={shape!r:.80} is not supported; give {count} sizes or more")
+    for size in shape:
+        refuse(range_faults("a size in shape", size, 0))
+    return tuple(map(int, shape))
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,7 @@ class LhsInfo(Record):
     ) -> tuple[int, ...]:
         refuse(self.faults())
         matrix = 3 if reinterpret_input_as_3d else 2
-        _require_dimensions(shape, matrix)
+        shape = _sizes(shape, matrix)
         extent = prod(shape[-matrix:-1]), shape[-1]
         return _packed_shape(shape[:-matrix], extent, self.layout(*extent))
 
@@ -85,7 +91,7 @@ class RhsInfo(Record):
 
     def packed_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         refuse(self.faults())
-        _require_dimensions(shape, 2)
+        shape = _sizes(shape, 2)
         extent = shape[-1], shape[-2]
         return _packed_shape(shape[:-2], extent, self.layout(*extent))
 
@@ -130,12 +136,25 @@ class Problem(NamedTuple):
     half_math: bool = False
     patches: int = 0  # if A is gathered from an image, the length of its contiguous runs
 
+    @property
+    def sizes(self) -> tuple[int, int, int, int]:
+        return self.m, self.n, self.k, self.batch
+
+    @property
+    def is_integer(self) -> bool:
+        """Whether both operands are 8-bit integers."""
+        return self.dtype in ("int8", "uint8")
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether B is in a format of blocks and scales."""
+        return self.b_dtype not in BY_NAME
+
     def transposed(self) -> "Problem":
         """The same product written as (B^T A^T)^T."""
-        m, n, k, batch, a, b, *orders = self[:9]
-        turn = {"row": "column", "column": "row", "strided": "strided"}
-        a_order, b_order, out_order = (turn[str(order)] for order in orders)
-        return Problem(n, m, k, batch, b, a, b_order, a_order, out_order, None, self.half_math)
+        orders = TRANSPOSED[self.b_order], TRANSPOSED[self.a_order], TRANSPOSED[self.out_order]
+        sizes, types = (self.n, self.m, self.k, self.batch), (self.b_dtype, self.dtype)
+        return Problem(*sizes, *types, *orders, half_math=self.half_math)
 
 
 @dataclass(frozen=True)
@@ -196,7 +215,12 @@ class GemmConfig(Record):
     def name(self, problem: Problem) -> str:
         """One word for this config on this problem. Fields at their defaults are left out."""
         half_math = "_half_math" * problem.half_math
-        words = [self.kernel, self.body, problem.dtype + half_math, "x".join(map(str, problem[:4]))]
+        words = [
+            self.kernel,
+            self.body,
+            problem.dtype + half_math,
+            "x".join(map(str, problem.sizes)),
+        ]
         for field in fields(self):
             value = getattr(self, field.name)
             if field.name[1:] == "0" or (value != field.default and not isinstance(value, str)):
@@ -220,6 +244,14 @@ class GemmConfig(Record):
         config = cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in data.items()})  # type: ignore[arg-type]
         refuse(config.faults())
         return config
+
+
+def checked_config(config: Any) -> GemmConfig | None:
+    """A call's `config`. Plans are found by equality, and 4.0 equals 4, so each call checks it."""
+    if config is not None:
+        refuse(record_faults("config", config, GemmConfig))
+    checked: GemmConfig | None = config
+    return checked
 
 
 def rhs_fields(info: RhsInfo) -> dict[str, Any]:

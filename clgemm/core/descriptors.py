@@ -8,16 +8,17 @@ import pyopencl as cl
 from clgemm.core import dtypes
 from clgemm.core.checks import range_faults, round_up
 from clgemm.core.errors import ValidationError, refuse
-from clgemm.core.views import View, element_strides
+from clgemm.core.views import View, element_strides, require_inside, span
 from clgemm.layout import RowMajor
 
 _MAX_BYTES = 2**62
-_ELEMENTS = (*dtypes.OPERANDS, dtypes.INT32)
 _CACHE_LINE = 64
 
 
 def _settle_counts(descriptor: Any, *names: str) -> None:
-    object.__setattr__(descriptor, "dtype", dtypes.require("dtype", descriptor.dtype, _ELEMENTS))
+    object.__setattr__(
+        descriptor, "dtype", dtypes.require_choice("dtype", descriptor.dtype, dtypes.ELEMENTS)
+    )
     for name in names:
         refuse(range_faults(name, getattr(descriptor, name), 0))
         object.__setattr__(descriptor, name, int(getattr(descriptor, name)))
@@ -111,8 +112,10 @@ class Described:
             raise ValidationError(f"descriptor={descriptor!r}; use a {kind.__name__}")
         refuse(range_faults("offset", self.offset, 0, _MAX_BYTES))
         strides = self.descriptor.strides
-        view = View(self.shape, strides, int(self.offset), self.dtype, buffer.size)
-        element_strides(type(self).__name__, view)
+        view = View(self.shape, strides, int(self.offset), self.dtype, name=type(self).__name__)
+        element_strides(view)
+        if 0 not in view.shape:
+            require_inside(view.name, *span(view), buffer.size)
         object.__setattr__(self, "view", view)
 
     @property

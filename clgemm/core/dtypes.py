@@ -22,6 +22,8 @@ INT32: DType = np.dtype(np.int32)
 FLOATS = (FLOAT32, FLOAT16, BFLOAT16)
 BYTES = (INT8, UINT8)
 OPERANDS = FLOATS + BYTES
+ELEMENTS = (*OPERANDS, INT32)
+LIMITS = {INT8: (-128, 127), UINT8: (0, 255)}
 
 
 class Words(dict[DType, str]):
@@ -34,7 +36,7 @@ class Words(dict[DType, str]):
 
 
 # `dtype.name` is computed on every read, which is too slow for planning.
-NAMES = Words({dtype: str(dtype) for dtype in (*OPERANDS, INT32)})
+NAMES = Words({dtype: str(dtype) for dtype in ELEMENTS})
 
 
 def as_dtype(value: Any) -> DType:
@@ -66,18 +68,31 @@ BY_NAME = _ByName()
 
 
 def require(field: str, value: Any, allowed: Collection[DType]) -> DType:
-    """`value` as one of the allowed types, or an error that gives the cast to use."""
+    """`value` as one of the allowed types, or an error that gives the cast, if one is safe."""
     try:
         dtype = as_dtype(value)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError, SyntaxError):
         dtype = np.dtype(object)
     if dtype not in allowed:
         names = [NAMES[choice] for choice in allowed]
         shown = repr(value) if dtype.kind == "O" else dtype
-        raise ValidationError(
-            f"{field} has type {shown}; use {' or '.join(names)}, as in .astype('{names[0]}')"
-        )
+        message = f"{field} has type {shown}; use {' or '.join(names)}"
+        # A cast would drop the scales of 8-bit values, or the fractions and phases of others.
+        if next(iter(allowed)) in FLOATS:
+            castable = dtype not in BYTES and (dtype.kind in "biuf" or dtype == BFLOAT16)
+        else:
+            castable = dtype.kind in "biu" and INT32 in allowed
+        raise ValidationError(f"{message}, as in .astype('{names[0]}')" if castable else message)
     return dtype
+
+
+def require_choice(field: str, value: Any, allowed: Collection[DType]) -> DType:
+    """The same for an argument that is itself a type."""
+    try:
+        return require(field, value, allowed)
+    except ValidationError:
+        names = " or ".join(NAMES[choice] for choice in allowed)
+        raise ValidationError(f"{field}={value!r:.80} is not supported; use {names}") from None
 
 
 def result_type(a: DType, b: DType) -> DType:

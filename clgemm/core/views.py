@@ -9,7 +9,7 @@ import numpy as np
 
 from clgemm.core.checks import MAX_INDEX, MAX_SIZE
 from clgemm.core.config import RhsInfo
-from clgemm.core.dtypes import DType
+from clgemm.core.dtypes import DType, require
 from clgemm.core.errors import ValidationError
 
 
@@ -19,17 +19,18 @@ class Packing(NamedTuple):
     info: RhsInfo
     stride: int  # elements between packed rows
     format: str | None = None
+    shard_columns: int = MAX_SIZE  # in each buffer, where one cannot hold them all
 
 
 class View(NamedTuple):
-    """Where an operand's elements lie in its buffer, in bytes. Views are the keys of plans."""
+    """Where an operand's elements lie in its buffer, in bytes."""
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
     dtype: DType
-    capacity: int | None = None  # the size of the buffer, if there is one
     packing: Packing | None = None  # then `shape` is the matrix's, and `strides` count packed rows
+    name: str = ""  # the caller's word for it, which names it in messages and in a plan
 
 
 def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
@@ -40,8 +41,34 @@ def dense_strides(shape: Sequence[int], itemsize: int) -> tuple[int, ...]:
     return tuple(strides[::-1])
 
 
-def dense(shape: tuple[int, ...], dtype: DType) -> View:
-    return View(shape, dense_strides(shape, dtype.itemsize), 0, dtype)
+def dense(shape: tuple[int, ...], dtype: DType, name: str = "") -> View:
+    return View(shape, dense_strides(shape, dtype.itemsize), 0, dtype, None, name)
+
+
+def sliced(view: View, parts: Sequence[slice]) -> View:
+    """`view[parts]`, for slices that have a start and a stop inside the view."""
+    shape = tuple(part.stop - part.start for part in parts)
+    moved = sum(part.start * step for part, step in zip(parts, view.strides, strict=True))
+    return view._replace(shape=shape, offset=view.offset + moved)
+
+
+def require_broadcast(view: View, shape: tuple[int, ...]) -> None:
+    sizes = zip(view.shape[::-1], shape[::-1], strict=False)
+    if len(view.shape) > len(shape) or any(own not in (1, full) for own, full in sizes):
+        raise ValidationError(
+            f"{view.name} has shape {view.shape}; it must broadcast to the result's {shape}"
+        )
+
+
+def result_view(out: View | None, shape: tuple[int, ...], dtype: DType) -> View:
+    """The caller's `out`, once it is known to fit, or else a new dense array."""
+    if not out:
+        return dense(shape, dtype, "out")
+    require(out.name, out.dtype, (dtype,))
+    if out.shape != shape:
+        raise ValidationError(f"{out.name} has shape {out.shape}; the result's is {shape}")
+    require_distinct_elements(out)
+    return out
 
 
 def span(view: View) -> tuple[int, int]:
@@ -55,12 +82,12 @@ def span(view: View) -> tuple[int, int]:
     return low, high + view.dtype.itemsize
 
 
-def element_strides(name: str, view: View) -> list[int]:
+def element_strides(view: View) -> list[int]:
     """A view's strides in elements, once it is known that a kernel can address all of it.
 
     A dimension of one element gets a stride of zero, which is also what broadcasts it.
     """
-    shape, strides, offset, dtype, capacity, packing = view
+    shape, strides, offset, dtype, packing, name = view
     if shape and max(shape) > MAX_SIZE:
         raise ValidationError(f"{name} has shape {shape}; the limit is {MAX_SIZE} a dimension")
     if 0 in shape:
@@ -73,13 +100,15 @@ def element_strides(name: str, view: View) -> list[int]:
                 f"{name} has offset {offset} and strides {strides}; "
                 f"each must be a multiple of its {size}-byte element"
             )
-        low, high = span(view)
-        if capacity is not None and (low < 0 or high > capacity):
-            raise ValidationError(
-                f"{name} reaches from byte {low} to {high}, but its buffer has {capacity} bytes"
-            )
-        require_indexable(name, high // size)
+        require_indexable(name, span(view)[1] // size)
     return [step // size for step in steps]
+
+
+def require_inside(name: str, low: int, high: int, capacity: int) -> None:
+    if low < 0 or high > capacity:
+        raise ValidationError(
+            f"{name} reaches from byte {low} to {high}, but its buffer has {capacity} bytes"
+        )
 
 
 def require_indexable(name: str, elements: int) -> None:
@@ -97,13 +126,14 @@ def require_allocatable(name: str, elements: int, itemsize: int, limit: int) -> 
         )
 
 
-def require_distinct_elements(name: str, view: View) -> None:
+def require_distinct_elements(view: View) -> None:
     """Refuse an output in which two coordinates could be one address."""
     reach = view.dtype.itemsize
     for stride, size in sorted(zip(map(abs, view.strides), view.shape, strict=True)):
         if size > 1 and stride < reach and 0 not in view.shape:
             raise ValidationError(
-                f"{name} has strides {view.strides}, so its elements overlap; use a plain array"
+                f"{view.name} has strides {view.strides}, so its elements overlap; "
+                "use a plain array"
             )
         reach += (size - 1) * stride
 

@@ -14,15 +14,15 @@ from clgemm.core.views import (
     dense,
     dense_strides,
     element_strides,
-    require_allocatable,
-    require_distinct_elements,
+    require_broadcast,
+    result_view,
 )
 from clgemm.device.profiles import Profile
 from clgemm.plan.batches import merge_levels
-from clgemm.plan.matmul import matrix_strides
-from clgemm.plan.products import Plan, plan_products
-from clgemm.runtime.images import Export
-from clgemm.runtime.launch import BIAS, OUT, PACKED_A, SCALES, A, B, C, Launch
+from clgemm.plan.builder import Builder
+from clgemm.plan.matmul import matrix_strides, packed_access, require_operands
+from clgemm.plan.products import add_products
+from clgemm.runtime.plans import Plan, Views
 from clgemm.selection import heuristics
 from clgemm.stages.depthwise import depthwise_stage, is_direct
 from clgemm.stages.epilogue import reduce_width
@@ -32,21 +32,27 @@ from clgemm.stages.product import ABSENT, Access, Patches, Product
 
 Pair = tuple[int, int]
 
-# Slots that no product of patches uses: patches are never packed, and floats have no scales.
-PADDED_X, DENSE_W = PACKED_A, SCALES
+PADDED_X, DENSE_W = "x, padded,", "w, made dense,"
 # The padded copy is made in strips of about this many bytes.
 STRIP_BYTES = 2**24
 
 
-class Convolution(NamedTuple):
-    """All that a plan depends on, and so the key it is cached under."""
+class ConvOptions(NamedTuple):
+    stride: Pair = (1, 1)
+    padding: tuple[Pair, Pair] = ((0, 0), (0, 0))
+    dilation: Pair = (1, 1)
+    groups: int = 1
+    activation: str = "identity"
+    mixed_precision: bool = True
+    config: GemmConfig | None = None
+    filter_shape: tuple[int, ...] = ()  # of a packed filter, whose view is of the stored matrices
 
+
+class Convolution(NamedTuple):
     x: View
-    w: View  # of the stored matrices, if it is packed
+    w: View
     residual: View | None
     bias: View | None
-    out: View | None
-    filter_shape: tuple[int, ...]
     stride: Pair
     padding: tuple[Pair, Pair]
     dilation: Pair
@@ -54,6 +60,7 @@ class Convolution(NamedTuple):
     activation: str
     mixed_precision: bool
     config: GemmConfig | None
+    filter_shape: tuple[int, ...]
 
 
 def check_filter(shape: tuple[int, ...], groups: int) -> None:
@@ -92,7 +99,7 @@ def _axis(job: Convolution, side: int) -> tuple[Axis, int]:
 
 
 def _check_operands(job: Convolution) -> None:
-    x, w, residual, bias, out, shape = job[:6]
+    x, w, bias, shape = job.x, job.w, job.bias, job.filter_shape
     if len(x.shape) != 4:
         raise ValidationError(f"x has shape {x.shape}; use [batch, height, width, channels]")
     check_filter(shape, job.groups)
@@ -108,48 +115,29 @@ def _check_operands(job: Convolution) -> None:
         dtypes.require("bias", bias.dtype, (dtype,) if wide else (dtype, dtypes.FLOAT32))
         if bias.shape != shape[3:]:
             raise ValidationError(f"bias has shape {bias.shape}; use {shape[3:]}, as w has")
-    for name, view in ("residual", residual), ("out", out):
-        if view:
-            dtypes.require(name, view.dtype, (dtype,))
+    if job.residual:
+        dtypes.require("residual", job.residual.dtype, (dtype,))
 
 
-def _result(job: Convolution, shape: tuple[int, ...]) -> View:
-    residual, out = job.residual, job.out
-    if residual and not (
-        len(residual.shape) <= 4
-        and all(own in (1, full) for own, full in zip(residual.shape[::-1], shape[::-1]))  # noqa: B905
-    ):
-        raise ValidationError(
-            f"residual has shape {residual.shape}; it must broadcast to the result's {shape}"
-        )
-    if not out:
-        return dense(shape, job.x.dtype)
-    if out.shape != shape:
-        raise ValidationError(f"out has shape {out.shape}; the result's is {shape}")
-    require_distinct_elements("out", out)
-    return out
-
-
-def _tensor(name: str, view: View, slot: int, shape: tuple[int, ...] | None = None) -> Tensor:
+def _tensor(view: View, shape: tuple[int, ...] | None = None) -> Tensor:
     """With `shape`, the view is broadcast to it."""
-    strides = (0, 0, 0, 0, *element_strides(name, view))[-4:]
+    strides = (0, 0, 0, 0, *element_strides(view))[-4:]
     if view.shape[-1:] == (1,) and not shape:
         strides = (*strides[:3], 1)
     offset = view.offset // view.dtype.itemsize
-    return Tensor(shape or view.shape, strides, offset, slot, view.dtype)
+    return Tensor(shape or view.shape, strides, offset, view.name, view.dtype)
 
 
-def _dense(like: Tensor, slot: int) -> Tensor:
+def _dense(like: Tensor, slot: str) -> Tensor:
     return Tensor(like.shape, dense_strides(like.shape, 1), 0, slot, like.dtype)
 
 
-def plan_copy(profile: Profile, name: str, source: View) -> tuple[View, Plan]:
-    """Makes a dense snapshot of four dimensions, from slot A into slot OUT."""
-    target, tensor = dense(source.shape, source.dtype), _tensor(name, source, A)
-    if 0 in source.shape:
-        return target, Plan([])
-    stage = pad_stage(profile, tensor, _dense(tensor, OUT), 0, 0)
-    return target, Plan([*stage.launches(profile)])
+def plan_copy(profile: Profile, views: Views, options: None) -> Plan:
+    """Makes a dense snapshot of the filter."""
+    source, builder = _tensor(views["w"]), Builder(profile)
+    if 0 not in source.shape:
+        builder.add(pad_stage(profile, source, _dense(source, "out"), 0, 0))
+    return builder.plan(views.get("out") or dense(source.shape, source.dtype, "out"))
 
 
 def _strips(down: Axis, out: Tensor, row_bytes: int) -> Iterator[tuple[int, int, int, int]]:
@@ -164,32 +152,25 @@ def _strips(down: Axis, out: Tensor, row_bytes: int) -> Iterator[tuple[int, int,
             yield image, count, row, rows
 
 
-class _Builder:
+class _Builder(Builder):
     def __init__(self, profile: Profile, job: Convolution) -> None:
-        self.profile, self.job = profile, job
-        self.steps: list[Launch | Export] = []
-        self.needs: dict[int, int] = {}
-        self.bias = ABSENT
+        super().__init__(profile)
+        self.job, self.bias = job, ABSENT
         if job.bias:
-            bias = _tensor("bias", job.bias, BIAS)
-            self.bias = Access(bias.offset, 0, bias.strides[3], slot=BIAS, dtype=bias.dtype)
+            bias = _tensor(job.bias)
+            self.bias = Access(bias.offset, 0, bias.strides[3], slot=bias.slot, dtype=bias.dtype)
 
-    def reserve(self, slot: int, size: int) -> None:
-        self.needs[slot] = max(size, self.needs.get(slot, 0))
-
-    def copy(self, name: str, source: Tensor, target: Tensor, top: int = 0, left: int = 0) -> None:
-        elements, size = target.shape[0] * target.strides[0], source.dtype.itemsize
-        require_allocatable(name, elements, size, self.profile.max_allocation)
-        self.reserve(target.slot, elements * size)
-        self.steps += pad_stage(self.profile, source, target, top, left).launches(self.profile)
+    def copy(self, source: Tensor, target: Tensor, top: int = 0, left: int = 0) -> None:
+        self.reserve(target.slot, target.shape[0] * target.strides[0], source.dtype)
+        self.add(pad_stage(self.profile, source, target, top, left))
 
     def filter(self, usable_as_matrix: bool) -> Tensor:
         """Plain weights where they lie if their strides serve, else a dense copy."""
-        w = _tensor("w", self.job.w, B)
+        w = _tensor(self.job.w)
         merges = len(merge_levels(w.shape[:3], [w.strides[:3]])) <= 1
         if 0 in w.shape or (merges if usable_as_matrix else w.strides[3] == 1):
             return w
-        self.copy("w", w, target := _dense(w, DENSE_W))
+        self.copy(w, target := _dense(w, DENSE_W))
         return target
 
     def rhs(self) -> Access:
@@ -197,9 +178,8 @@ class _Builder:
         view, groups, (*patch, outputs) = self.job.w, self.job.groups, self.job.filter_shape
         n, k = outputs // groups, prod(patch)
         if view.packing:
-            inner = element_strides("w", view)[0] if groups > 1 else 0
-            layout = view.packing.info.layout(n, k)
-            return Access(0, view.packing.stride, 0, 0, 0, 0, inner, B, view.dtype, layout)
+            inner = element_strides(view)[0]
+            return packed_access(view, Access(inner=inner, slot=view.name, dtype=view.dtype))
         w = self.filter(usable_as_matrix=True)
         _, (depth,) = (merge_levels(w.shape[:3], [w.strides[:3]]) or [(1, (0,))])[0]
         sides, inner = matrix_strides(n, k, w.strides[3], depth), (groups > 1) * n * w.strides[3]
@@ -241,22 +221,18 @@ class _Builder:
             not job.mixed_precision and x.dtype == dtypes.FLOAT16,
             patches,
         )
-        packing = job.w.packing
-        plan = plan_products(self.profile, [product], packing and packing.info, job.config)
-        self.steps += plan.steps
-        for slot, size in plan.needs:
-            self.reserve(slot, size)
+        add_products(self, [product], job.w.packing, job.config)
 
     def convolve(self, axes: tuple[Axis, Axis], result: View) -> None:
         job, profile, (down, across) = self.job, self.profile, axes
-        x, out = _tensor("x", job.x, A), _tensor("out", result, OUT)
-        residual = job.residual and _tensor("residual", job.residual, C, out.shape)
+        x, out = _tensor(job.x), _tensor(result)
+        residual = job.residual and _tensor(job.residual, out.shape)
         if 0 in out.shape:
             return
         if is_direct(profile, job.filter_shape, job.groups):
             w = self.filter(usable_as_matrix=False)
             stage = depthwise_stage(profile, axes, x, w, out, residual, self.bias, job.activation)
-            self.steps += stage.launches(profile)
+            self.add(stage)
             return
         rhs, (_, height, width, _) = self.rhs(), out.shape
         inside = down.reach(height) <= down.size and across.reach(width) <= across.size
@@ -274,15 +250,22 @@ class _Builder:
             shape = target.shape[0], down.reach(target.shape[1]), columns, channels
             padded = Tensor(shape, (shape[1] * length, length, channels, 1), 0, PADDED_X, x.dtype)
             top, left = down.before - row * down.stride, min(across.before, columns)
-            self.copy("x, padded,", x.part(0, image, images), padded, top, left)
+            self.copy(x.part(0, image, images), padded, top, left)
             addend = residual and residual.part(0, image, images).part(1, row, rows)
             self.multiply(axes, padded, rhs, target, addend)
 
 
-def plan_convolution(profile: Profile, job: Convolution) -> tuple[View, Plan]:
+def plan_convolution(profile: Profile, views: Views, options: ConvOptions) -> Plan:
+    x, w = require_operands(views, "x", "w")
+    if w.packing and not options.filter_shape:
+        raise ValidationError("w is a PackedMatrix; use a plain array, or pack_conv2d's result")
+    options = options._replace(filter_shape=options.filter_shape or w.shape)
+    job = Convolution(x, w, views.get("residual"), views.get("bias"), *options)
     _check_operands(job)
     (down, height), (across, width) = _axis(job, 0), _axis(job, 1)
-    result = _result(job, (job.x.shape[0], height, width, job.filter_shape[3]))
-    builder = _Builder(profile, job)
+    shape = x.shape[0], height, width, job.filter_shape[3]
+    if job.residual:
+        require_broadcast(job.residual, shape)
+    result, builder = result_view(views.get("out"), shape, x.dtype), _Builder(profile, job)
     builder.convolve((down, across), result)
-    return result, Plan(builder.steps, tuple(builder.needs.items()))
+    return builder.plan(result, in_place=("residual",))

@@ -1,105 +1,188 @@
-"""From products to the launches that compute them, and the scratch they need."""
+"""From products to their launches: a config, reshapes, the multiply, a reduction."""
 
 from dataclasses import replace
 from math import prod
-from typing import NamedTuple
 
 from clgemm.core.checks import ceil_div, round_up
 from clgemm.core.config import GemmConfig, Problem, RhsInfo
 from clgemm.core.dtypes import FLOAT32, INT32
 from clgemm.core.errors import refuse
-from clgemm.core.views import require_allocatable
+from clgemm.core.views import Packing, dense
 from clgemm.device.profiles import Profile
 from clgemm.layout import Blocked
+from clgemm.plan.builder import Builder
 from clgemm.runtime.images import Export, image_stride, pixel_size
-from clgemm.runtime.launch import IMAGE, PACKED_A, PACKED_B, PARTS, Launch
+from clgemm.runtime.launch import PACKED_A
+from clgemm.runtime.plans import Plan
 from clgemm.selection import choice
 from clgemm.stages.bodies import BODIES
 from clgemm.stages.epilogue import reduce_stage, reduce_width
-from clgemm.stages.limits import config_faults
+from clgemm.stages.limits import config_faults, longest_chain
 from clgemm.stages.multiply import multiply_stage, needs_packing
 from clgemm.stages.packing import reshape_stage
-from clgemm.stages.product import ABSENT, Access, Product, Split
+from clgemm.stages.product import Access, Product, Split
 from clgemm.stages.round_rows import round_rows_stage
 from clgemm.stages.storage import holds_words
+from clgemm.stages.window import Window
 from clgemm.weights.formats import rounds_rows
 
+PACKED_B, PARTS = "the packed right operand", "the buffer of partial sums"
+PARTS_BYTES = 2**26  # More partial sums than this are made in strips of rows.
 
-class Plan(NamedTuple):
-    steps: list[Launch | Export]
-    needs: tuple[tuple[int, int], ...] = ()  # scratch: (slot, bytes)
-    problem: Problem | None = None  # None where there is nothing to multiply
-    config: GemmConfig | None = None
+
+def shard_slot(slot: str, shard: int) -> str:
+    """The buffer that holds one shard of a packed matrix's columns."""
+    return f"{slot}.{shard}" if shard else slot
 
 
 def _own_batch(product: Product, source: Access) -> tuple[int, int]:
     """The outer and inner count of an operand's matrices. One that the batch shares counts once."""
+    if source.indexed:
+        return 1, product.choices
     return product.outer if source.outer else 1, product.inner if source.inner else 1
 
 
-class _Builder:
-    def __init__(self, profile: Profile) -> None:
-        self.profile = profile
-        self.steps: list[Launch | Export] = []
-        self.needs: dict[int, int] = {}
+def _pack(
+    builder: Builder, product: Product, slot: str, layout: Blocked, image: bool = False
+) -> Access:
+    source, extent = (product.lhs, product.m) if slot == PACKED_A else (product.rhs, product.n)
+    outer, inner = _own_batch(product, source)
+    stride = image_stride(layout.stride, builder.profile) if image else layout.stride
+    rows = layout.rows((extent, product.k))
+    size, indexed = rows * stride, source.indexed
+    target = Access(0, stride, slot=slot, dtype=source.dtype, blocked=layout)
+    target = target._replace(outer=(outer > 1) * inner * size, inner=(inner > 1) * size)
+    builder.reserve(slot, outer * inner * size, source.dtype)
+    if indexed:
+        source = source._replace(inner=indexed, indexed=0)
+    builder.add(reshape_stage(builder.profile, source, target, extent, product.k, outer, inner))
+    if indexed:
+        target = target._replace(inner=0, indexed=size)
+    if not image:
+        return target
+    export = Export(
+        slot, source.dtype, 0, stride, outer * inner * rows, pixel_size(source.dtype, layout)
+    )
+    builder.steps.append(export)
+    return target._replace(slot=export.image)
 
-    def reserve(self, name: str, access: Access, elements: int) -> None:
-        size = access.dtype.itemsize
-        require_allocatable(name, elements, size, self.profile.max_allocation)
-        self.needs[access.slot] = elements * size
 
-    def pack(self, product: Product, slot: int, layout: Blocked, image: bool = False) -> Access:
-        source, extent = (product.lhs, product.m) if slot == PACKED_A else (product.rhs, product.n)
-        outer, inner = _own_batch(product, source)
-        stride = image_stride(layout.stride, self.profile) if image else layout.stride
-        rows = layout.rows((extent, product.k))
-        size = rows * stride
-        levels = (outer > 1) * inner * size, (inner > 1) * size
-        target = Access(0, stride, 0, 0, 0, *levels, slot, source.dtype, layout)
-        self.reserve("a packed operand", target, outer * inner * size)
-        stage = reshape_stage(self.profile, source, target, extent, product.k, outer, inner)
-        self.steps += stage.launches(self.profile)
-        if not image:
-            return target
-        pixel = pixel_size(target.dtype, layout)
-        self.steps.append(Export(slot, target.dtype, 0, target.row, outer * inner * rows, pixel))
-        return target._replace(slot=IMAGE)
-
-    def multiply(self, product: Product, config: GemmConfig) -> None:
-        if config.swap_operands:
-            product = product.transposed()
-        m, n, k, outer, inner, lhs, rhs = product[:7]
-        integer, profile = product.is_integer, self.profile
-        if config.kernel == "reshaped" or (integer and not holds_words(lhs, k)):
-            product = product._replace(
-                lhs=self.pack(product, PACKED_A, config.lhs_info.layout(m, k))
-            )
-        if not rhs.blocked and (config.kernel != "native" or needs_packing(product, config)):
-            rhs = self.pack(product, PACKED_B, config.rhs_info.layout(n, k), config.export_to_image)
-            product = product._replace(rhs=rhs)
-        if rounds_rows(rhs.format) and config.body == "groups":
-            stage, rounded, words = round_rows_stage(profile, product)
-            self.reserve("a, rounded to int8,", rounded, words)
-            self.steps += stage.launches(profile)
-            product = product._replace(lhs=rounded)
-        depth = k
-        if config.split_k > 1:
-            depth = round_up(ceil_div(k, config.split_k), BODIES[config.body].depth_step(config))
-        if depth >= k:
-            self.steps += multiply_stage(profile, product, config).launches(profile)
-            return
-        splits, row = ceil_div(k, depth), round_up(n, reduce_width(profile))
-        size, dtype = outer * inner * m * row, INT32 if integer else FLOAT32
-        parts = Access(0, row, 1, 0, 0, inner * m * row, m * row, PARTS, dtype)
-        self.reserve("split_k's partial sums", parts, splits * size)
-        partial = product._replace(
-            out=parts, addend=ABSENT, bias=ABSENT, activation="identity", requantize=False
+def _add_reshapes(builder: Builder, product: Product, config: GemmConfig) -> Product:
+    """The product of the operands as the body reads them."""
+    m, n, k, lhs, rhs = product.m, product.n, product.k, product.lhs, product.rhs
+    splits_words = product.is_integer and not holds_words(lhs, k)
+    if not lhs.blocked and (config.kernel == "reshaped" or splits_words):
+        lhs = _pack(builder, product, PACKED_A, config.lhs_info.layout(m, k))
+    if not rhs.blocked and (config.kernel != "native" or needs_packing(product, config)):
+        rhs = _pack(
+            builder, product, PACKED_B, config.rhs_info.layout(n, k), config.export_to_image
         )
-        for stage in (
-            multiply_stage(profile, partial, config, Split(splits, depth, size)),
-            reduce_stage(profile, product, parts._replace(column=size), splits),
-        ):
-            self.steps += stage.launches(profile)
+    if rounds_rows(rhs.format) and config.body == "groups":
+        stage, lhs, words = round_rows_stage(builder.profile, product)
+        builder.reserve(PACKED_A, words, lhs.dtype)
+        builder.add(stage)
+    return product._replace(lhs=lhs, rhs=rhs)
+
+
+def _split_depth(profile: Profile, product: Product, config: GemmConfig) -> int:
+    """The config's share of K, or less where the sums would drift or the driver would give up."""
+    k, body = product.k, BODIES[config.body]
+    splits = max(config.split_k, ceil_div(k, profile.max_depth or k))
+    while not product.is_integer and body.chain(config, ceil_div(k, splits)) > longest_chain(k):
+        splits += 1 + splits // 8
+    return k if splits == 1 else round_up(ceil_div(k, splits), body.depth_step(config))
+
+
+def whole_window(product: Product, config: GemmConfig) -> Window:
+    height, width = BODIES[config.body].tile(config)
+    return Window.covering(product.n, product.m, product.batch, width, height)
+
+
+def add_multiply(
+    builder: Builder, product: Product, config: GemmConfig, window: Window | None = None
+) -> None:
+    """One product under one config, on all of its output or on a window."""
+    profile = builder.profile
+    product = product.transposed() if config.swap_operands else product
+    product = _add_reshapes(builder, product, config)
+    depth = _split_depth(profile, product, config)
+    if depth >= product.k:
+        builder.add(multiply_stage(profile, product, config), window)
+        return
+    # The reduction's vectors must end where a window does.
+    width = config.n0 if window else reduce_width(profile)
+    window = window or whole_window(product, config)
+    splits, row = ceil_div(product.k, depth), round_up(product.n, width)
+    config = replace(config, split_k=splits)
+    dtype = INT32 if product.is_integer else FLOAT32
+    sums = splits * product.batch * min(product.m, len(window.rows) * window.rows.step) * row
+    strips = ceil_div(sums * dtype.itemsize, min(PARTS_BYTES, profile.max_allocation // 2))
+    for strip in window.cut("rows", min(strips, len(window.rows))):
+        top, bottom = strip.rows.start, min(strip.rows[-1] + strip.rows.step, product.m)
+        matrix = (bottom - top) * row
+        size = product.batch * matrix
+        parts = Access(-top * row, row, 1, 0, 0, product.inner * matrix, matrix, PARTS, dtype)
+        builder.reserve(PARTS, splits * size, dtype)
+        partial, split = product.without_epilogue(parts), Split(splits, depth, size)
+        slices = range(strip.batch.start * splits, strip.batch.stop * splits)
+        builder.add(multiply_stage(profile, partial, config, split), replace(strip, batch=slices))
+        columns = range(strip.columns.start, strip.columns[-1] + strip.columns.step, width)
+        builder.add(
+            reduce_stage(profile, product, width, parts._replace(column=size), splits),
+            Window(columns, range(top, bottom), strip.batch),
+        )
+
+
+def _shards(product: Product, packing: Packing | None) -> list[Product]:
+    """A product for each buffer of a B that one allocation cannot hold."""
+    if not packing or product.n <= packing.shard_columns:
+        return [product]
+    shards = []
+    for shard, first in enumerate(range(0, product.n, packing.shard_columns)):
+
+        def moved(access: Access, first: int = first) -> Access:
+            return access._replace(offset=access.offset + first * access.column)
+
+        assert product.rhs.slot
+        rhs = product.rhs._replace(slot=shard_slot(product.rhs.slot, shard))
+        n = min(packing.shard_columns, product.n - first)
+        shards.append(product.with_results(moved)._replace(n=n, rhs=rhs))
+    return shards
+
+
+def _choose(profile: Profile, product: Product, problem: Problem) -> GemmConfig:
+    config = choice.choose(profile, problem).config
+    if product.matrix_index.slot and not problem.packed and config.kernel != "native":
+        # Packing would copy every matrix that the index could pick.
+        tile = {"m0": min(config.m0, 4), "n_blocks": 1} if config.body == "tile" else {}
+        return replace(config, kernel="native", export_to_image=False, **tile)  # type: ignore[arg-type]
+    return config
+
+
+def add_products(
+    builder: Builder,
+    products: list[Product],
+    packing: Packing | None = None,
+    config: GemmConfig | None = None,
+) -> None:
+    """One config runs all the products, which may differ only in their offsets."""
+    profile = builder.profile
+    products = [shard for product in products for shard in _shards(product, packing)]
+    if not products:
+        return
+    first = products[0]
+    problem = first.problem(packing.info if packing else None)
+    if config is not None:
+        matrices = prod(_own_batch(first, first.lhs)), prod(_own_batch(first, first.rhs))
+        refuse(config_faults(profile, problem, config, matrices))
+    if not problem.k:
+        for product in products:
+            builder.add(reduce_stage(profile, product, reduce_width(profile)))
+        return
+    config = config or _choose(profile, first, problem)
+    builder.choices.append((problem, config))
+    for product in products:
+        add_multiply(builder, product, config)
 
 
 def plan_products(
@@ -108,23 +191,7 @@ def plan_products(
     packed: RhsInfo | None = None,
     config: GemmConfig | None = None,
 ) -> Plan:
-    """One config runs all the products, which may differ only in their offsets."""
-    if not products:
-        return Plan([])
-    first = products[0]
-    problem = first.problem(packed)
-    if config is not None:
-        matrices = prod(_own_batch(first, first.lhs)), prod(_own_batch(first, first.rhs))
-        refuse(config_faults(profile, problem, config, matrices))
-    if not problem.k:
-        stages = (reduce_stage(profile, product, ABSENT, 0) for product in products)
-        return Plan([launch for stage in stages for launch in stage.launches(profile)])
-    for observer in choice.observers:
-        observer(problem)
-    config = config or choice.choose(profile, problem).config
-    if 0 < profile.max_depth * config.split_k < problem.k:
-        config = replace(config, split_k=ceil_div(problem.k, profile.max_depth))
-    builder = _Builder(profile)
-    for product in products:
-        builder.multiply(product, config)
-    return Plan(builder.steps, tuple(builder.needs.items()), problem, config)
+    """The plan of bare products, to examine. It has no result to run into."""
+    builder = Builder(profile)
+    add_products(builder, products, Packing(packed, 0) if packed else None, config)
+    return builder.plan(dense((), FLOAT32))

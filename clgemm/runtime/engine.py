@@ -1,22 +1,25 @@
-"""The programs, plans and scratch of one device in one context, and the loop that enqueues."""
+"""The programs, plans and scratch of one device in one context."""
 
 import threading
-from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Hashable
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakSet
 
 import pyopencl as cl
 
-from clgemm.core.errors import DeviceError
 from clgemm.device.discovery import profile_of
+from clgemm.device.forking import require_same_process
 from clgemm.runtime import programs
-from clgemm.runtime.images import Export, export_image
-from clgemm.runtime.launch import IMAGE, PLAIN_SCALARS, Launch, Triple, fit_group
+from clgemm.runtime.images import Export
+from clgemm.runtime.launch import Launch, Triple, fit_group
+from clgemm.runtime.ledger import LEDGER
+from clgemm.runtime.memory import allocate
+from clgemm.runtime.plans import Job, Plan
 from clgemm.runtime.programs import Program
-from clgemm.runtime.scratch import Needs, Scratch, ScratchPool, is_in_order, is_pending
+from clgemm.runtime.scratch import ScratchPool
 from clgemm.runtime.sources import Source
+from clgemm.runtime.structs import Packed
 
 T = TypeVar("T")
 
@@ -25,47 +28,53 @@ MAX_ENGINES = 8
 MAX_PROGRAMS = 512
 MAX_PLANS = 4096
 
-_COMPLETE = cl.command_execution_status.COMPLETE
-_COUNTED = frozenset([cl.Buffer, cl.Image, cl.Event, cl.UserEvent, type(None)])
 _engines: "WeakSet[Engine]" = WeakSet()
 
 
 class Bound(NamedTuple):
-    """A launch with its program built and its sizes settled."""
+    """A launch with its program built, its sizes settled and its arguments sorted by kind."""
 
+    launch: Launch
     program: Program
-    head: bytes
-    scaled: bool
-    slots: tuple[int, ...]
-    local_bytes: int
+    structs: list[tuple[int, Packed]]  # each with its index among the kernel's arguments
+    buffers: list[tuple[int, str]]
+    nulls: list[int]
     global_size: Triple
     local_size: Triple
+
+
+class Executable(NamedTuple):
+    """A plan with all that it needs built, so that a failed build leaves nothing half enqueued."""
+
+    job: Job
+    plan: Plan
+    steps: list[Bound | Export]
+    constants: dict[str, cl.Buffer]
 
 
 class Engine:
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
         self.context, self.device, self.profile = context, device, profile_of(device)
-        self.programs: dict[Source, Program] = {}
+        self.programs: dict[tuple[Source, str], Program] = {}
         self.plans: dict[Hashable, Any] = {}
-        self.pool = ScratchPool()
-        # A cl.Kernel holds its arguments, so setting them and enqueueing must not interleave.
-        self.lock = threading.RLock()
+        self.pool = ScratchPool(context, self.profile)
+        self.unflushed = 0  # launches
         self._build_lock = threading.Lock()
-        self._borrowed: deque[tuple[cl.Event, list[Any]]] = deque()
-        # The queue of the latest call, and that call's event if the queue's order implies it.
-        self._queue: cl.CommandQueue | None = None
-        self._in_order = False
-        self._last: cl.Event | None = None
         _engines.add(self)
 
+    @cached_property
+    def aside(self) -> cl.CommandQueue:
+        """A queue for work that its caller waits for, and that waits for none of the user's."""
+        return cl.CommandQueue(self.context, self.device)
+
     def program(self, source: Source) -> Program:
-        program = self.programs.get(source)
+        key = source, self.profile.build_options
+        program = self.programs.get(key)
         if program is None:
             with self._build_lock:
-                program = self.programs.get(source) or programs.build(
-                    self.context, self.device, source
-                )
-                _store(self.programs, source, program, MAX_PROGRAMS)
+                program = self.programs.get(key)
+                program = program or programs.build(self.context, self.device, source)
+                store(self.programs, key, program, MAX_PROGRAMS)
         return program
 
     def remember(self, key: Hashable, make: Callable[[], T]) -> T:
@@ -73,106 +82,33 @@ class Engine:
         plan: T | None = self.plans.get(key)
         if plan is None:
             plan = make()
-            with self.lock:
-                _store(self.plans, key, plan, MAX_PLANS)
+            with LEDGER.lock:
+                store(self.plans, key, plan, MAX_PLANS)
         return plan
 
-    def bind(self, launches: Iterable[Launch | Export]) -> list[Bound | Export]:
-        """Build all that a run needs, so that a failed build leaves nothing half enqueued."""
-        return [step if isinstance(step, Export) else self._bind(step) for step in launches]
+    def build(self, job: Job, plan: Plan) -> Executable:
+        steps = [step if isinstance(step, Export) else self._bind(step) for step in plan.steps]
+        constants = {
+            name: allocate(self.context, self.profile, len(contents), contents)
+            for name, contents in plan.constants.items()
+        }
+        return Executable(job, plan, steps, constants)
 
     def _bind(self, launch: Launch) -> Bound:
         program = self.program(launch.source)
+        structs, buffers, nulls = [(0, launch.problem)], [], []
+        for index, argument in enumerate(launch.arguments, 1):
+            if argument is None:
+                nulls.append(index)
+            elif isinstance(argument, str):
+                buffers.append((index, argument))
+            else:
+                structs.append((index, argument))
         sizes = fit_group(launch, program.max_group, self.profile)
-        return Bound(program, launch.head, launch.scaled, launch.slots, launch.local_bytes, *sizes)
-
-    def enqueue(
-        self,
-        queue: cl.CommandQueue,
-        steps: Sequence[Bound | Export],
-        buffers: list[Any],
-        scalars: bytes,
-        wait: Sequence[cl.Event],
-        written: list[cl.Event],
-        needs: Needs = (),
-        scratch: Scratch | None = None,
-    ) -> cl.Event:
-        """Enqueue the steps in a chain, and return the last one's event.
-
-        The chain follows `wait`, and the output's pending events, `written`, which it replaces:
-        Array.add_event would block on a long list.
-        """
-        with self.lock:
-            if needs:
-                scratch = self.pool.lend(queue)
-                scratch.provide(self.context, needs, buffers)
-            pending = [*wait, *written]
-            if scratch and scratch.event and is_pending(scratch.event):
-                pending.append(scratch.event)
-            counted = _COUNTED.issuperset(map(type, buffers))
-            virtual = not counted and any(hasattr(buffer, "svm_ptr") for buffer in buffers)
-            try:
-                if queue is not self._queue:
-                    self._queue, self._in_order, self._last = queue, is_in_order(queue), None
-                wait = awaited = self._outstanding(queue, pending) if pending else pending
-                if not steps:
-                    event = cl.enqueue_marker(queue, wait)
-                for step in steps:
-                    if not isinstance(step, Bound):
-                        buffers[IMAGE], wait = export_image(queue, step, buffers[step.slot], wait)
-                        continue
-                    program, head, scaled, slots, local_bytes, global_size, local_size = step
-                    if virtual:
-                        # NVIDIA's driver remembers such an argument after it is replaced and freed.
-                        program = Program(program.new_kernel(), program.max_group)
-                    kernel = program.kernel
-                    # set_arg tries every other type before bytes, which takes 7 us.
-                    kernel._set_arg_buf(0, head + (scalars if scaled else PLAIN_SCALARS))
-                    for index, slot in enumerate(slots, 1):
-                        kernel.set_arg(index, buffers[slot])
-                    if local_bytes != program.local_bytes:
-                        kernel.set_arg(len(slots) + 1, cl.LocalMemory(local_bytes))
-                        program.local_bytes = local_bytes
-                    event = cl.enqueue_nd_range_kernel(
-                        queue, kernel, global_size, local_size, None, wait or None
-                    )
-                    wait = () if self._in_order else (event,)
-                    if scratch:
-                        scratch.event = event
-            except cl.Error as error:
-                raise DeviceError(f"{self.profile.name} refused a launch: {error}") from error
-            if self._borrowed or awaited or not counted:
-                self._keep(event, [*buffers, *awaited])
-            written[:] = (event,)
-            self._last = event if self._in_order else None
-            return event
-
-    def _outstanding(self, queue: cl.CommandQueue, events: list[cl.Event]) -> list[cl.Event]:
-        """The events to tell the queue of. Another queue starts only once it is flushed."""
-        waiting = []
-        for event in events:
-            if event is self._last or event.command_execution_status == _COMPLETE:
-                continue
-            if event not in waiting:
-                other = event.command_queue
-                if other is not None and other != queue:
-                    other.flush()
-                waiting.append(event)
-        return waiting
-
-    def _keep(self, event: cl.Event, used: list[Any]) -> None:
-        """Hold what is unsafe to drop before `event` is done.
-
-        OpenCL does not count the users of pooled and shared virtual memory, and pyopencl blocks
-        when the event of an unfinished copy from the host is dropped.
-        """
-        while self._borrowed and not is_pending(self._borrowed[0][0]):
-            self._borrowed.popleft()
-        if borrowed := [item for item in used if type(item) not in _COUNTED]:
-            self._borrowed.append((event, borrowed))
+        return Bound(launch, program, structs, buffers, nulls, *sizes)
 
 
-def _store(cache: dict[Any, T], key: Hashable, value: T, limit: int) -> None:
+def store(cache: dict[Any, T], key: Hashable, value: T, limit: int) -> None:
     if len(cache) >= limit:
         # Halving keeps the newest entries at a constant cost for each one stored.
         for old in list(cache)[: limit // 2]:
@@ -186,12 +122,14 @@ _latest: tuple[cl.CommandQueue, Engine] | None = None
 
 
 def engine_for(context: cl.Context, device: cl.Device) -> Engine:
+    require_same_process()
     with _engines_lock:
         return _engine(context, device)
 
 
 def engine_of(queue: cl.CommandQueue) -> Engine:
     global _latest
+    require_same_process()
     latest = _latest
     if latest is None or latest[0] is not queue:
         latest = _latest = queue, engine_for(queue.context, queue.device)
@@ -200,6 +138,21 @@ def engine_of(queue: cl.CommandQueue) -> Engine:
 
 def forget_plans() -> None:
     """Make later calls choose their configs again, as they must when the tuning entries change."""
-    for engine in list(_engines):
-        with engine.lock:
+    with LEDGER.lock:
+        for engine in list(_engines):
             engine.plans.clear()
+
+
+def release_scratch() -> int:
+    """Give back the scratch memory that calls share, and return its size in bytes.
+
+    It is safe at any time: memory that a device is still using is freed when it is done.
+    """
+    require_same_process()
+    with LEDGER.lock:
+        LEDGER.release()
+        pools = [engine.pool for engine in list(_engines)]
+        size = sum(scratch.nbytes for pool in pools for scratch in pool.members)
+        for pool in pools:
+            pool.members = []
+    return size

@@ -1,29 +1,41 @@
 """Packed B as an image, which Adreno reads faster than a buffer."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import pyopencl as cl
 
 from clgemm.core.checks import round_up
 from clgemm.core.dtypes import FLOAT16, FLOAT32, DType
-from clgemm.device.discovery import profile_of
 from clgemm.device.profiles import Profile
 from clgemm.layout import Blocked
 
 PIXEL = 4  # elements, except in halves that are read as bits
 _WIDE_PIXEL = 8
 
+# Enqueues a copy on a queue, after some events.
+Copy = Callable[[cl.CommandQueue, Sequence[cl.Event] | None], cl.Event]
+
 
 class Export(NamedTuple):
-    """Makes an image of the packed rows in a slot, one packed row to each row of the image."""
+    """Makes an image of the packed rows in a buffer, one packed row to each row of the image."""
 
-    slot: int
+    slot: str
     dtype: DType
     offset: int  # in elements, as is the stride
     stride: int
     rows: int
     pixel: int  # elements
+
+    @property
+    def image(self) -> str:
+        """The name that later launches know the image by."""
+        return f"{self.slot} image"
+
+    @property
+    def end(self) -> int:
+        """The byte after the last that it reads."""
+        return (self.offset + self.rows * self.stride) * self.dtype.itemsize
 
 
 def pixel_size(dtype: DType, layout: Blocked) -> int:
@@ -49,15 +61,16 @@ def image_faults(dtype: DType, stride: int, rows: int, profile: Profile) -> Iter
         )
 
 
-def export_image(
-    queue: cl.CommandQueue, export: Export, buffer: Any, wait: Sequence[cl.Event]
-) -> tuple[cl.Image, Sequence[cl.Event]]:
-    """The image, over the buffer where the driver can and else a copy, and what to wait for."""
+def make_image(
+    context: cl.Context, profile: Profile, export: Export, buffer: Any
+) -> tuple[cl.Image, Copy | None]:
+    """The image: over the buffer where the driver can, and else with the copy that fills it."""
+    if not isinstance(buffer, cl.MemoryObjectHolder):
+        buffer = buffer.as_buffer(context)
     kind = cl.channel_type.FLOAT if export.dtype == FLOAT32 else cl.channel_type.HALF_FLOAT
     if export.pixel == _WIDE_PIXEL:
         kind = cl.channel_type.UNSIGNED_INT32
     shape, size = (export.stride // export.pixel, export.rows), export.dtype.itemsize
-    profile = profile_of(queue.device)
     in_place = (
         profile.image_pitch
         and shape[0] % profile.image_pitch == 0
@@ -73,8 +86,8 @@ def export_image(
     descriptor.pitches = (export.stride * size if in_place else 0, 0)
     descriptor.buffer = buffer if in_place else None
     pixels = cl.ImageFormat(cl.channel_order.RGBA, kind)
-    image = cl.Image(queue.context, cl.mem_flags.READ_ONLY, pixels, desc=descriptor)  # type: ignore[call-overload,unused-ignore]
+    image = cl.Image(context, cl.mem_flags.READ_ONLY, pixels, desc=descriptor)  # type: ignore[call-overload,unused-ignore]
     if in_place:
-        return image, wait
+        return image, None
     region: dict[str, Any] = {"offset": export.offset * size, "origin": (0, 0), "region": shape}
-    return image, [cl.enqueue_copy(queue, image, buffer, wait_for=wait, **region)]
+    return image, lambda queue, wait: cl.enqueue_copy(queue, image, buffer, wait_for=wait, **region)

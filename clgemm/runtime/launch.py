@@ -1,22 +1,22 @@
 """One kernel launch as a printable value, and the work-group size that fits it."""
 
-import struct
 from enum import Enum
 from typing import NamedTuple
 
 from clgemm.core.checks import round_up
 from clgemm.device.profiles import Profile
 from clgemm.runtime.sources import Source
+from clgemm.runtime.structs import Packed, Struct
 
 Triple = tuple[int, int, int]
 
-# A run's buffers travel as one list, and a launch names its arguments by these positions.
-A, B, C, BIAS, OUT, SCALES, PACKED_A, PACKED_B, PARTS, IMAGE, NOTHING = range(11)
-SLOT_COUNT = NOTHING + 1
-
-# alpha, beta and the activation's a and b close every problem_t.
-pack_scalars = struct.Struct("4f").pack
+PROBLEM = Struct("arguments", "problem_t")
+SCALARS, pack_scalars = PROBLEM.part("alpha", "activation_b")
 PLAIN_SCALARS = pack_scalars(1, 0, 0, 0)
+PACKED_A = "the packed left operand"
+
+# A kernel's argument: a struct, the name of a buffer, or a null pointer.
+Argument = Packed | str | None
 
 
 class Group(Enum):
@@ -29,8 +29,8 @@ class Group(Enum):
 
 class Launch(NamedTuple):
     source: Source
-    head: bytes  # the first argument, up to its scalars
-    slots: tuple[int, ...]
+    problem: Packed  # the first argument
+    arguments: tuple[Argument, ...]  # and the others
     grid: Triple
     group: tuple[int, int]
     mode: Group = Group.FREE

@@ -1,67 +1,54 @@
-"""Working memory for packed operands and partial sums."""
+"""Working memory for packed operands, padded images and partial sums."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pyopencl as cl
 
-from clgemm.core.errors import DeviceError
+from clgemm.device.profiles import Profile
+from clgemm.runtime.ledger import Run
+from clgemm.runtime.memory import allocate
 
-Needs = Sequence[tuple[int, int]]  # (slot, bytes)
-
-_COMPLETE = cl.command_execution_status.COMPLETE
 _POOL_SIZE = 4
 
 
-def is_pending(event: cl.Event) -> bool:
-    """A failed command has a negative status, and nothing may wait for it."""
-    return bool(event.command_execution_status > _COMPLETE)
-
-
-def is_in_order(queue: cl.CommandQueue) -> bool:
-    return not queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-
-
-def allocate(context: cl.Context, size: int, flags: int = 0, host: Any = None) -> cl.Buffer:
-    try:
-        return cl.Buffer(context, flags or cl.mem_flags.READ_WRITE, size, host)
-    except cl.Error as error:
-        raise DeviceError(f"the device cannot allocate {size} bytes: {error}") from error
-
-
 class Scratch:
-    """Buffers that only grow, and the last command that uses them."""
+    """Buffers that only grow, which plans use one after another."""
 
-    def __init__(self) -> None:
-        self.buffers: dict[int, cl.Buffer] = {}
-        self.event: cl.Event | None = None
-        self.queue = 0
+    def __init__(self, context: cl.Context, profile: Profile) -> None:
+        self.context, self.profile = context, profile
+        self.buffers: list[cl.Buffer] = []
+        self.user: Run | None = None
 
-    def provide(self, context: cl.Context, needs: Needs, buffers: list[Any]) -> None:
-        for slot, size in needs:
-            if slot not in self.buffers or self.buffers[slot].size < size:
+    def provide(self, needs: Mapping[str, int]) -> dict[str, Any]:
+        """A buffer for each need. The largest takes the first, so that unlike plans share well."""
+        names = sorted(needs, key=needs.__getitem__, reverse=True)
+        for rank, name in enumerate(names):
+            if rank == len(self.buffers) or self.buffers[rank].size < needs[name]:
                 # OpenCL keeps the old buffer until the commands that use it are done.
-                self.buffers[slot] = allocate(context, size)
-            buffers[slot] = self.buffers[slot]
+                self.buffers[rank : rank + 1] = [allocate(self.context, self.profile, needs[name])]
+        return dict(zip(names, self.buffers, strict=False))
 
     @property
-    def is_busy(self) -> bool:
-        return self.event is not None and is_pending(self.event)
+    def nbytes(self) -> int:
+        return sum(buffer.size for buffer in self.buffers)
 
 
 class ScratchPool:
-    """Lends scratch without making a call wait for one that it does not depend on."""
+    """Lends scratch that a run can use without waiting for anything."""
 
-    def __init__(self) -> None:
+    def __init__(self, context: cl.Context, profile: Profile) -> None:
+        self.context, self.profile = context, profile
         self.members: list[Scratch] = []
 
-    def lend(self, queue: cl.CommandQueue) -> Scratch:
-        line = queue.int_ptr if is_in_order(queue) else -1
+    def lend(self, run: Run) -> Scratch:
         for scratch in self.members:
-            if scratch.queue == line != -1 or not scratch.is_busy:
+            user = scratch.user
+            in_turn = user is not None and run.order is not None and user.order == run.order
+            if user is None or in_turn or not user.is_pending:
                 break
         else:
-            scratch = Scratch()
+            scratch = Scratch(self.context, self.profile)
             self.members = [*self.members[1 - _POOL_SIZE :], scratch]
-        scratch.queue = line
+        scratch.user = run
         return scratch

@@ -31,4 +31,4 @@ class Source(NamedTuple):
     @property
     def text(self) -> str:
         # Joined here because Mali rejects an -I option that it cannot use.
-        return "\n".join(read_kernel(name) for name in self.files)
+        return "\n".join(read_kernel(name) for name in ("arguments", *self.files))

@@ -1,19 +1,21 @@
 """The depthwise convolution kernel: see cl_kernels/convolution/depthwise.cl."""
 
-import struct
 from math import prod
 
 from clgemm.core.checks import round_up
 from clgemm.core.config import VECTOR_WIDTHS
 from clgemm.device.profiles import Profile
 from clgemm.runtime.sources import Source
-from clgemm.stages.epilogue import Epilogue, multiply_slots, reduce_width
+from clgemm.runtime.structs import Struct
+from clgemm.stages.epilogue import EPILOGUE_FILES, Epilogue, multiply_arguments, reduce_width
+from clgemm.stages.limits import longest_chain
 from clgemm.stages.nhwc import Axis, Tensor
-from clgemm.stages.product import ABSENT, Access, Product, Split, encode, encode_window
+from clgemm.stages.product import ABSENT, Access, Product
 from clgemm.stages.storage import STORAGE, alignment
 from clgemm.stages.window import Geometry, Stage, Window
 
-_FILES = ("common", "streaming", "activation", "epilogue", "depthwise")
+_FILES = ("common", "streaming", *EPILOGUE_FILES, "depthwise")
+_AXES = Struct("depthwise", "axes_t")
 _LINE = 64
 CACHED_BYTES = 2**24  # A larger result is out of a CPU's caches before the next layer reads it.
 _MAX_SHARED_TAPS = 7  # Wider filters would spill their weights out of registers.
@@ -26,7 +28,8 @@ def is_direct(profile: Profile, filter_shape: tuple[int, ...], groups: int) -> b
     """
     inputs, outputs = filter_shape[2], filter_shape[3] // groups
     narrow = inputs == outputs and inputs in (2, 4, 8) and inputs <= reduce_width(profile)
-    return groups > 1 and (inputs == 1 or narrow)
+    taps = prod(filter_shape[:3])  # This kernel cannot split a sum that is deep enough to drift.
+    return groups > 1 and (inputs == 1 or narrow) and taps <= longest_chain(taps)
 
 
 def _by_rows(tensor: Tensor | None) -> Access:
@@ -87,12 +90,10 @@ def depthwise_stage(
         geometry = Geometry(pixels, round_up(n, n0), 0, (1, 1))
     else:
         geometry = Geometry(m0, n0, 0, (16, 4))
-    unused_window = encode_window(range(0), range(0), range(0))
-    problem = unused_window + encode(product, geometry[:3], Split(1, taps, 0))
     return Stage(
         Source.of("depthwise", _FILES, options),
-        struct.pack("10i", *down, *across) + problem,
-        multiply_slots(product),
+        product.pack(geometry.item_rows, geometry.item_columns),
+        (_AXES.pack(y=down, x=across), *multiply_arguments(product)),
         Window.covering(n, width, images * height, geometry.item_columns, m0),
         geometry,
         m0 * geometry.item_columns * taps,

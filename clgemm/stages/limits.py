@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator
 
-from clgemm.core.checks import ceil_div, choice_faults, record_faults
+from clgemm.core.checks import choice_faults, record_faults
 from clgemm.core.config import GemmConfig, Problem, RhsInfo, rhs_fields
 from clgemm.core.dtypes import BY_NAME, BYTES
 from clgemm.device.profiles import Profile
 from clgemm.runtime.images import image_faults, image_stride
 from clgemm.stages.bodies import BODIES
 from clgemm.stages.storage import WORD
+
+
+def longest_chain(k: int) -> int:
+    """The float additions in a row that a sum of `k` terms may take: see docs/limits.md.
+
+    Terms of one sign drift by up to 2**-24 of the sum with each. Shorter chains cost a second
+    launch, which the usual depths are spared.
+    """
+    return 8192 if k <= 16384 else 3072
 
 
 def packing_faults(
@@ -47,22 +56,24 @@ def config_faults(
     yield from choice_faults("body", config.body, BODIES)
     body = BODIES[config.body]
     if config.swap_operands:
-        if problem.packed or problem.patches or "int" in problem.dtype:
+        if problem.packed or problem.patches or problem.is_integer:
             yield "swap_operands=True needs plain float matrices on both sides; use False"
         problem = problem.transposed()
     if problem.packed:
         yield from _conflicts(problem.packed, config)
-    if problem.b_dtype not in BY_NAME and not body.reads_quantized:
+    if problem.is_quantized and not body.reads_quantized:
         able = [name for name, other in BODIES.items() if other.reads_quantized]
         yield from choice_faults(f"with {problem.b_dtype} weights, body", config.body, able)
     if config.export_to_image and not body.reads_images:
         yield f"export_to_image=True is not supported by body={config.body!r}; use body='tile'"
-    integer = BY_NAME.get(problem.dtype) in BYTES
+    integer = problem.is_integer
     if integer and config.lhs_transpose:
         yield f"lhs_transpose=True splits words of {problem.dtype}; use False"
     if (integer or config.kernel != "native") and not problem.packed:
         count = matrices[not config.swap_operands] if matrices else problem.batch
-        yield from packing_faults(profile, config.rhs_info, problem.b_dtype, *problem[1:3], count)
+        yield from packing_faults(
+            profile, config.rhs_info, problem.b_dtype, problem.n, problem.k, count
+        )
     if problem.patches and config.kernel == "reshaped":
         yield "kernel='reshaped' would copy every patch; use 'native' or 'reshaped_rhs'"
     if problem.patches % config.k0 and config.kernel != "native":
@@ -72,11 +83,6 @@ def config_faults(
                 f"k0={config.k0} does not divide a patch's run of {problem.patches}; use "
                 "rhs_transpose=False, rhs_interleave=True and export_to_image=False"
             )
-    if 0 < profile.max_depth < ceil_div(problem.k, config.split_k):
-        yield (
-            f"K={problem.k} is too deep for split_k={config.split_k}: {profile.name} takes "
-            f"{profile.max_depth} at once; use gemm with no config, or a larger split_k"
-        )
     if config.body in profile.quirks.miscompiled_bodies:
         yield f"body={config.body!r} is miscompiled by {profile.name}; use body='tile'"
     yield from body.faults(profile, problem, config)

@@ -11,12 +11,12 @@ from clgemm.device.profiles import DOTS, Profile
 from clgemm.runtime.sources import Source
 from clgemm.stages.bodies import BODIES
 from clgemm.stages.decoding import decoding_options
-from clgemm.stages.epilogue import Epilogue, multiply_slots
-from clgemm.stages.product import Access, Product, Split, encode
+from clgemm.stages.epilogue import EPILOGUE_FILES, Epilogue, multiply_arguments
+from clgemm.stages.product import Access, Product, Split
 from clgemm.stages.storage import STORAGE, WORD, Format, format_of, holds_words, is_across
 from clgemm.stages.window import Stage, Window
 
-_SHARED = ("common", "operand", "activation", "epilogue", "product", "cpu_dots")
+_SHARED = ("common", "operand", *EPILOGUE_FILES, "product", "cpu_dots")
 
 
 class _Variant(NamedTuple):
@@ -62,13 +62,14 @@ def _source(profile: Profile, variant: _Variant) -> Source:
 
 def _in_words(access: Access) -> Access:
     """An 8-bit operand that is contiguous along K, counted in words."""
-    offset, row, _, plane_rows, plane, outer, inner, slot, dtype, layout = access[:10]
+    layout = access.blocked
     if layout:
         # Blocks one word deep are a transposed layout, and so read in vectors along x.
         k0, flat = layout.k0 // WORD, layout.k0 == WORD and not layout.interleave
         layout = replace(layout, k0=k0, transpose=flat, interleave=flat or layout.interleave)
-    strides = offset // WORD, row // WORD, 1, plane_rows, plane // WORD
-    return Access(*strides, outer // WORD, inner // WORD, slot, dtype, layout)
+    counts = "offset", "row", "plane", "outer", "inner", "indexed"
+    words = {name: getattr(access, name) // WORD for name in counts}
+    return access._replace(column=1, blocked=layout, grouped=WORD, **words)
 
 
 def needs_packing(product: Product, config: GemmConfig) -> bool:
@@ -87,7 +88,12 @@ def _count_words(product: Product, config: GemmConfig) -> tuple[Product, GemmCon
         rhs = _in_words(rhs)
     else:  # B stays in bytes, and each word is gathered from four of its rows.
         rhs, storage = rhs._replace(column=rhs.column * WORD), "BITS8"
-    product = product._replace(k=ceil_div(product.k, WORD), lhs=_in_words(lhs), rhs=rhs)
+    patches = product.patches
+    patches = patches._replace(
+        run=patches.run // WORD, tap=patches.tap // WORD, tap_row=patches.tap_row // WORD
+    )
+    k = ceil_div(product.k, WORD)
+    product = product._replace(k=k, lhs=_in_words(lhs), rhs=rhs, patches=patches)
     return product, replace(config, k0=k0), storage
 
 
@@ -97,7 +103,7 @@ def multiply_stage(
     """The operands are read as they are: whatever `config` packs must be packed already."""
     body, scaled = BODIES[config.body], split is None
     split = split or Split(1, product.k, 0)
-    m, n, _, outer, inner, lhs, rhs = product[:7]
+    m, n, lhs, rhs = product.m, product.n, product.lhs, product.rhs
     types = STORAGE[lhs.dtype], STORAGE[rhs.dtype]
     if product.is_integer:
         product, config, storage = _count_words(product, config)
@@ -127,9 +133,9 @@ def multiply_stage(
     height, width = body.tile(config)
     return Stage(
         _source(profile, variant),
-        encode(product, geometry[:3], split),
-        multiply_slots(product),
-        Window.covering(n, m, outer * inner * split.splits, width, height),
+        product.pack(geometry.item_rows, geometry.item_columns, geometry.depth_block, split),
+        multiply_arguments(product),
+        Window.covering(n, m, product.batch * split.splits, width, height),
         geometry,
         height * width * split.depth,
         scaled,

@@ -25,7 +25,7 @@ class Tensor(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
-    slot: int
+    slot: str
     dtype: DType
 
     def part(self, axis: int, start: int, count: int) -> "Tensor":

@@ -7,7 +7,7 @@ from clgemm.core.checks import round_up
 from clgemm.core.config import VECTOR_WIDTHS
 from clgemm.device.profiles import Profile
 from clgemm.runtime.sources import Source
-from clgemm.stages.product import Access, Product, Split, encode
+from clgemm.stages.product import ABSENT, Access, Product
 from clgemm.stages.storage import Format, format_of, is_across
 from clgemm.stages.window import Geometry, Stage, Window
 
@@ -53,10 +53,10 @@ def reshape_stage(
     else:
         geometry = Geometry(block, k0, 0, (16, 8))
     formats = format_of(source, storage, across, read), format_of(target, storage, False, written)
-    product = Product(extent, 0, k, outer, inner, source, target, target)
+    product = Product(extent, 0, k, outer, inner, source, ABSENT, target)
     return Stage(
         _source(profile.is_cpu, value, block, k0, *formats),
-        encode(product, geometry[:3], Split(1, k, 0)),
+        product.pack(geometry.item_rows, geometry.item_columns),
         (source.slot, target.slot),
         window,
         geometry._replace(rows_first=across),

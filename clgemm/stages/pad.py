@@ -1,13 +1,15 @@
 """The kernel that copies images into a frame of zeros: see cl_kernels/convolution/pad.cl."""
 
-import struct
-
 from clgemm.core.checks import round_up
 from clgemm.device.profiles import Profile
 from clgemm.runtime.sources import Source
+from clgemm.runtime.structs import Struct
 from clgemm.stages.epilogue import reduce_width
 from clgemm.stages.nhwc import Tensor
+from clgemm.stages.product import ABSENT, Access, Product
 from clgemm.stages.window import Geometry, Stage, Window
+
+_FRAME = Struct("pad", "frame_t")
 
 
 def pad_stage(profile: Profile, source: Tensor, target: Tensor, top: int, left: int) -> Stage:
@@ -27,11 +29,13 @@ def pad_stage(profile: Profile, source: Tensor, target: Tensor, top: int, left: 
         columns = min(round_up(length, width), 2**14)
         geometry = Geometry(2**14 // columns, columns, 0, (1, 1))
     image, line, pixel, channel = source.strides
-    view = source.offset, pixel, channel, 0, line, image, 0
+    view = Access(source.offset, pixel, channel, 0, line, image, 0, source.slot, source.dtype)
+    copy = Product(rows, length, 0, images, 1, view, ABSENT, ABSENT)
+    sides = dict(zip(("height", "width", "channels"), source.shape[1:], strict=True))
     return Stage(
         Source.of("pad", ("common", "streaming", "pad"), options),
-        struct.pack("16i", *geometry[:2], rows, length, *source.shape[1:], top, left, *view),
-        (source.slot, target.slot),
+        copy.pack(geometry.item_rows, geometry.item_columns),
+        (_FRAME.pack(top=top, left=left, **sides), source.slot, target.slot),
         Window.covering(length, rows, images, width, 1),
         geometry,
         width,

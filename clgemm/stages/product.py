@@ -1,16 +1,17 @@
 """A product as the kernels see it: sizes, and each operand's strides in elements."""
 
-import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
-from clgemm.core.config import Problem, RhsInfo
+from clgemm.core.config import TRANSPOSED, Problem, RhsInfo
 from clgemm.core.dtypes import BYTES, FLOAT32, NAMES, DType
 from clgemm.layout import Blocked
-from clgemm.runtime.launch import NOTHING
+from clgemm.runtime.launch import PROBLEM
+from clgemm.runtime.structs import Packed
 
 
 class Access(NamedTuple):
-    """One operand. The first seven fields are view_t in cl_kernels/shared/common.cl.
+    """One operand: the fields of view_t, and what its buffer holds.
 
     A and B are both seen as [x, k]. Where one is packed, `row` is the stride of its packed rows.
     """
@@ -22,13 +23,20 @@ class Access(NamedTuple):
     plane: int = 0
     outer: int = 0
     inner: int = 0
-    slot: int = NOTHING
+    slot: str | None = None  # the name of the buffer; None for an operand that is absent
     dtype: DType = FLOAT32
     blocked: Blocked | None = None
     format: str | None = None  # of quantized weights
+    indexed: int = 0
+    grouped: int = 1  # the elements that one step of its offset and strides covers
+
+    @property
+    def unit(self) -> int:
+        """The bytes that its offset and strides count."""
+        return self.grouped * self.dtype.itemsize
 
     def transposed(self) -> "Access":
-        return Access(self.offset, self.column, self.row, *self[3:])
+        return self._replace(row=self.column, column=self.row) if self.slot else self
 
     def order(self) -> str:
         return "row" if self.column == 1 else "column" if self.row == 1 else "strided"
@@ -52,11 +60,29 @@ class Split(NamedTuple):
 
 
 ABSENT = Access()
-_TURNED = {"row": "column", "column": "row", "strided": "strided"}
+
+
+class Terms(NamedTuple):
+    """What cl_kernels/shared/requantize.cl reads. Each is seen as [M, N], like the output."""
+
+    depth: int  # K, in elements
+    row_sums: Access = ABSENT
+    column_sums: Access = ABSENT
+    a_zero: Access = ABSENT
+    b_zero: Access = ABSENT
+    a_scale: Access = ABSENT
+    b_scale: Access = ABSENT
+    out_scale: Access = ABSENT
+    out_zero: Access = ABSENT
+    addend_zero: Access = ABSENT
+
+    @property
+    def accesses(self) -> dict[str, Access]:
+        return {name: value for name, value in self._asdict().items() if name != "depth"}
 
 
 class Product(NamedTuple):
-    """out = activation(alpha * lhs rhs^T + beta * addend + bias), over a batch of two levels."""
+    """out = activation(alpha * lhs rhs^T + beta * addend + bias) * gate, for each of a batch."""
 
     m: int
     n: int
@@ -71,40 +97,69 @@ class Product(NamedTuple):
     activation: str = "identity"
     half_math: bool = False
     patches: Patches = Patches()
-    requantize: bool = False
+    gate: Access = ABSENT
+    matrix_index: Access = ABSENT  # picks one of `choices` matrices of the `indexed` operand
+    choices: int = 0
+    terms: Terms | None = None
 
     @property
     def is_integer(self) -> bool:
         return self.lhs.dtype in BYTES
 
-    def transposed(self) -> "Product":
-        """The same product written as (B^T A^T)^T."""
-        m, n, k, outer, inner, lhs, rhs, out, addend, bias = self[:10]
-        out, addend, bias = out.transposed(), addend.transposed(), bias.transposed()
-        return Product(n, m, k, outer, inner, rhs, lhs, out, addend, bias, *self[10:])
+    @property
+    def batch(self) -> int:
+        return self.outer * self.inner
 
-    def problem(self, packed: RhsInfo | None = None) -> Problem:
-        m, n, k, outer, inner, lhs, rhs, out = self[:8]
-        types = NAMES[lhs.dtype], rhs.format or NAMES[rhs.dtype]
-        orders = lhs.order(), "row" if packed else _TURNED[rhs.order()], out.order()
-        return Problem(
-            m, n, k, outer * inner, *types, *orders, packed, self.half_math, self.patches.run
+    def with_results(self, change: Callable[[Access], Access]) -> "Product":
+        """With a change to the output, and to each operand that has the output's shape."""
+        terms = self.terms
+        if terms:
+            terms = Terms(terms.depth, *map(change, terms.accesses.values()))
+        out, addend, bias, gate = map(change, (self.out, self.addend, self.bias, self.gate))
+        return self._replace(out=out, addend=addend, bias=bias, gate=gate, terms=terms)
+
+    def without_epilogue(self, out: Access) -> "Product":
+        """The bare sums, written to `out`."""
+        return self._replace(
+            out=out, addend=ABSENT, bias=ABSENT, gate=ABSENT, activation="identity", terms=None
         )
 
+    def transposed(self) -> "Product":
+        """The same product written as (B^T A^T)^T."""
+        swapped = self._replace(m=self.n, n=self.m, lhs=self.rhs, rhs=self.lhs)
+        return swapped.with_results(Access.transposed)
 
-_pack_window = struct.Struct("6i").pack
-_pack_rest = struct.Struct("49i").pack
+    def problem(self, packed: RhsInfo | None = None) -> Problem:
+        lhs, rhs = self.lhs, self.rhs
+        sizes = self.m, self.n, self.k, self.batch
+        types = NAMES[lhs.dtype], rhs.format or NAMES[rhs.dtype]
+        orders = lhs.order(), "row" if packed else TRANSPOSED[rhs.order()], self.out.order()
+        return Problem(*sizes, *types, *orders, packed, self.half_math, self.patches.run)
 
-
-def encode_window(columns: range, rows: range, slices: range) -> bytes:
-    """The start of problem_t."""
-    return _pack_window(
-        columns.start, columns.stop, rows.start, rows.stop, slices.start, slices.stop
-    )
-
-
-def encode(product: Product, item: tuple[int, int, int], split: Split) -> bytes:
-    """problem_t between its window and its scalars. `item` is its rows, columns and depth."""
-    m, n, k, _, inner, lhs, rhs, out, addend, bias = product[:10]
-    views = *lhs[:7], *rhs[:7], *addend[:7], *bias[:7], *out[:7]
-    return _pack_rest(m, n, k, inner, *item, *split, *product.patches, *views)
+    def pack(
+        self, item_rows: int, item_columns: int, depth_block: int = 0, split: Split | None = None
+    ) -> Packed:
+        """problem_t, without its window."""
+        splits, split_depth, split_stride = split or (1, self.k, 0)
+        return PROBLEM.pack(
+            m=self.m,
+            n=self.n,
+            k=self.k,
+            inner_batch=self.inner,
+            item_rows=item_rows,
+            item_columns=item_columns,
+            depth_block=depth_block,
+            splits=splits,
+            split_depth=split_depth,
+            split_stride=split_stride,
+            choices=self.choices,
+            lhs=self.lhs,
+            rhs=self.rhs,
+            addend=self.addend,
+            bias=self.bias,
+            gate=self.gate,
+            index=self.matrix_index,
+            out=self.out,
+            alpha=1,
+            **self.patches._asdict(),
+        )

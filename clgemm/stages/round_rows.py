@@ -7,7 +7,7 @@ from clgemm.core.dtypes import FLOAT32
 from clgemm.device.profiles import Profile
 from clgemm.runtime.launch import PACKED_A
 from clgemm.runtime.sources import Source
-from clgemm.stages.product import Access, Product, Split, encode
+from clgemm.stages.product import ABSENT, Access, Product
 from clgemm.stages.storage import STORAGE
 from clgemm.stages.window import Geometry, Stage, Window
 from clgemm.weights.formats import BLOCK
@@ -23,18 +23,16 @@ def _source(storage: str) -> Source:
 
 def round_rows_stage(profile: Profile, product: Product) -> tuple[Stage, Access, int]:
     """The stage, the A that it writes, and that A's size in words."""
-    m, _, k, outer, inner, source = product[:6]
+    m, k, source = product.m, product.k, product.lhs
     # A matrix that the batch shares is rounded once.
-    outer, inner = outer if source.outer else 1, inner if source.inner else 1
+    outer, inner = product.outer if source.outer else 1, product.inner if source.inner else 1
     row = ceil_div(k, BLOCK) * _BLOCK_WORDS
     levels = (outer > 1) * inner * m * row, (inner > 1) * m * row
     target = Access(0, row, 1, 0, 0, *levels, PACKED_A, FLOAT32)
     geometry = Geometry(1, 2**14, 0, (1, 1)) if profile.is_cpu else Geometry(1, BLOCK, 0, (32, 2))
     stage = Stage(
         _source(STORAGE[source.dtype]),
-        encode(
-            Product(m, 0, k, outer, inner, source, target, target), geometry[:3], Split(1, k, 0)
-        ),
+        Product(m, 0, k, outer, inner, source, ABSENT, target).pack(1, geometry.item_columns),
         (source.slot, target.slot),
         Window.covering(k, m, outer * inner, BLOCK, 1),
         geometry,

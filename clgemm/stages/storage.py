@@ -41,9 +41,9 @@ def alignment(access: Access, width: int, *distances: int) -> int:
 
     There is nothing in between, so that changing shapes build few programs.
     """
-    offset, row, column, _, plane, outer, inner = access[:7]
-    stride = row if column == 1 or access.blocked else column
-    aligned = gcd(offset, stride, plane, outer, inner, *distances) % width == 0
+    stride = access.row if access.column == 1 or access.blocked else access.column
+    batch = access.outer, access.inner, access.indexed
+    aligned = gcd(access.offset, stride, access.plane, *batch, *distances) % width == 0
     return width if aligned and width in (2, 4, 8, 16) else 1
 
 

@@ -6,13 +6,15 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from clgemm.core.checks import ceil_div, range_faults, round_up
-from clgemm.core.errors import refuse
+from clgemm.core.errors import ValidationError, refuse
 from clgemm.device.profiles import Profile
-from clgemm.runtime.launch import Group, Launch
+from clgemm.runtime.launch import PROBLEM, Argument, Group, Launch
 from clgemm.runtime.sources import Source
-from clgemm.stages.product import encode_window
+from clgemm.runtime.structs import Packed
 
 MAX_GRID = 65535  # Some GPUs stop here on the second and third axes.
+MAX_LAUNCHES = 2**16  # that a watchdog may cut one kernel into
+_WINDOW, _pack_window = PROBLEM.part("first_column", "end_slice")
 _AXES = ("batch", "rows", "columns")
 
 
@@ -73,6 +75,9 @@ class Window:
                 yield f"window.{axis}={given!r} is outside the kernel's; use a slice of {whole!r}"
 
 
+EMPTY_WINDOW = Window(range(0), range(0), range(0))
+
+
 class Geometry(NamedTuple):
     """How a kernel is spread over its window."""
 
@@ -89,12 +94,12 @@ class Stage(NamedTuple):
     """One kernel with all its arguments but the window."""
 
     source: Source
-    arguments: bytes
-    slots: tuple[int, ...]
+    problem: Packed
+    arguments: tuple[Argument, ...]  # after the problem
     window: Window
     geometry: Geometry
     tile_work: int  # multiply-adds in a tile
-    scaled: bool = False
+    scaled: bool = False  # whether it takes the call's alpha, beta and activation bounds
 
     def launches(self, profile: Profile, window: Window | None = None) -> list[Launch]:
         """Launches that cover the window, each within the device's watchdog and grid."""
@@ -103,7 +108,13 @@ class Stage(NamedTuple):
         if not tiles:
             return []
         if tiles > 1 and 0 < profile.launch_work < tiles * self.tile_work:
-            return self._each(profile, window.split(2))
+            count = ceil_div(tiles, max(1, profile.launch_work // self.tile_work))
+            if count > MAX_LAUNCHES:
+                raise ValidationError(
+                    f"{tiles * self.tile_work} multiply-adds take {count} launches on "
+                    f"{profile.name}; the limit is {MAX_LAUNCHES}, so multiply in parts"
+                )
+            return self._each(profile, window.split(count))
         columns, rows, batch = window.columns, window.rows, window.batch
         height, width, _, group, mode, local_bytes, rows_first = self.geometry
         # A range may stop anywhere in its last tile, but a kernel needs the tile's end.
@@ -114,8 +125,12 @@ class Stage(NamedTuple):
         if max(grid[1:]) > MAX_GRID and not profile.is_cpu:
             axis = "batch" if grid[2] > MAX_GRID else "columns" if rows_first else "rows"
             return self._each(profile, window.cut(axis, 2))
-        head = encode_window(columns, rows, batch) + self.arguments
-        return [Launch(self.source, head, self.slots, grid, group, mode, local_bytes, self.scaled)]
+        data = bytearray(self.problem.data)
+        data[_WINDOW] = _pack_window(
+            columns.start, columns.stop, rows.start, rows.stop, batch.start, batch.stop
+        )
+        arguments = Packed(bytes(data), self.problem.origins), self.arguments
+        return [Launch(self.source, *arguments, grid, group, mode, local_bytes, self.scaled)]
 
     def _each(self, profile: Profile, windows: list[Window]) -> list[Launch]:
         return [launch for window in windows for launch in self.launches(profile, window)]

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 import clgemm
 from clgemm.core.config import Problem
 from clgemm.device.profiles import NAMED_PROFILES, named_profile
-from clgemm.plan import config_faults, convolution
+from clgemm.plan import convolution
 from clgemm.runtime.engine import engine_for, forget_plans
 from clgemm.selection import choice
 from clgemm.stages import depthwise
+from clgemm.stages.limits import config_faults
 from tests.support import (
     BFLOAT16,
     FLOAT16,
@@ -227,7 +228,7 @@ def test_scratch_is_one_strip(queue, rng, monkeypatch, strip):
     options["residual"] = random(rng, (5, 11, 1, 16))
     assert_convolution(clgemm.conv2d(x, w, bias, **options), x, w, bias, **options)
     (plan,) = engine_for(queue.context, queue.device).plans.values()
-    assert 0 < dict(plan.needs)[convolution.PADDED_X] <= strip < x.nbytes
+    assert 0 < plan.executable.plan.scratch[convolution.PADDED_X] <= strip < x.nbytes
 
 
 @pytest.mark.parametrize("margin", [64, 65])
@@ -330,7 +331,7 @@ def test_packed_weights_serve_only_their_own_call():
         clgemm.conv2d(x, packed, groups=1)
     with pytest.raises(clgemm.ValidationError, match="PackedFilter"):
         clgemm.gemm(x, packed)
-    with pytest.raises(clgemm.ValidationError, match="w=PackedMatrix"):
+    with pytest.raises(clgemm.ValidationError, match="w is a PackedMatrix"):
         clgemm.conv2d(x, packed.weights)
     with pytest.raises(clgemm.ValidationError, match="groups=5 must divide"):
         clgemm.pack_conv2d(zeros(3, 3, 16, 32), groups=5)

@@ -147,7 +147,7 @@ def test_more_refusals(queue):
     op = MatrixVectorMultiplication(queue.device, rows=4, columns=4)
     with pytest.raises(ValidationError, match="vector holds 2 vectors and result 3"):
         op.encode(queue, w, x, y)
-    with pytest.raises(ValidationError, match="out overlaps vector"):
+    with pytest.raises(ValidationError, match="result overlaps vector"):
         op.encode(queue, w, x, x)
     with pytest.raises(ValidationError, match="matrix is of type ndarray"):
         op.encode(queue, np.ones((4, 4), FLOAT32), x, x)

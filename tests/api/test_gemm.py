@@ -241,11 +241,11 @@ def test_pack_takes_a_snapshot(place, rng, dtype):
 def test_packed_weights_serve_any_number_of_rows_without_repacking(rng):
     b = random(rng, (23, 51))
     weights = pack(b.T.copy().T)
-    stored = weights.storage.get()
+    stored = weights.shards[0].get()
     for rows in 1, 2, 7, 17, 300:
         a = random(rng, (rows, 23))
         assert_product(gemm(a, weights), a, b)
-    assert np.array_equal(weights.storage.get(), stored)
+    assert np.array_equal(weights.shards[0].get(), stored)
 
 
 def test_a_config_must_agree_with_the_packed_layout():
@@ -255,7 +255,7 @@ def test_a_config_must_agree_with_the_packed_layout():
         gemm(ones(2, 3), weights, config=replace(PACKED, h0=2))
     with pytest.raises(ValidationError, match="'native' reads a plain B, but b is packed"):
         gemm(ones(2, 3), weights, config=SMALL)
-    with pytest.raises(ValidationError, match="can only be b"):
+    with pytest.raises(ValidationError, match="as only b may be"):
         gemm(weights, ones(4, 2))
 
 
@@ -278,7 +278,7 @@ REFUSALS = [
     ({"bias": ones(2, 4)}, r"bias has shape \(2, 4\); use a row of shape \(4,\)"),
     ({"bias": np.ones(4)}, "bias has type float64"),
     ({"out": ones(4, 2)}, r"out has shape \(4, 2\); the result's is \(2, 4\)"),
-    ({"out": ones(2, 4, dtype=FLOAT16)}, "out has type float16; use float32"),
+    ({"out": ones(2, 4, dtype=np.int32)}, "out has type int32; use float32"),
     ({"out": np.broadcast_to(ones(4), (2, 4))}, "out is a ndarray that cannot be written"),
     ({"beta": 0.5}, "beta=0.5 scales c, which is missing"),
     ({"alpha": "2"}, "alpha='2' is not supported; use a finite float32"),

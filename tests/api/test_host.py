@@ -18,22 +18,25 @@ def starting_at(values, residue):
 
 
 @pytest.mark.parametrize(
-    ("unified", "residue", "lent"), [(True, 16, True), (True, 4, False), (False, 0, False)]
+    ("family", "unified"), [("cpu", True), ("valhall", True), ("valhall", False)]
 )
-def test_a_gpu_that_shares_memory_works_in_numpys_own(
-    profile, pretend, monkeypatch, rng, unified, residue, lent
-):
-    pretend(**gpu_fields(profile, "adreno7"), unified_memory=unified)
-    flags, allocate = [], host.allocate
+def test_only_a_cpu_works_in_numpys_own_memory(profile, pretend, monkeypatch, rng, family, unified):
+    if family == "cpu" and not profile.is_cpu:
+        pytest.skip("the device is no CPU")
+    if family != "cpu":
+        pretend(**gpu_fields(profile, family), unified_memory=unified)
+    flags, allocate, kinds = [], host.allocate, cl.mem_flags
 
-    def record(*arguments):
-        buffer = allocate(*arguments)
-        flags.append(bool(buffer.flags & cl.mem_flags.USE_HOST_PTR))
+    def record(*arguments, **options):
+        buffer = allocate(*arguments, **options)
+        flags.append(buffer.flags & ~(kinds.READ_ONLY | kinds.READ_WRITE))
         return buffer
 
     monkeypatch.setattr(host, "allocate", record)
-    a, b, out = (starting_at(random(rng, (16, 16)), residue) for _ in range(3))
+    a, b, out = (starting_at(random(rng, (16, 16)), 4) for _ in range(3))
     # Vectors of 64 bytes, which must not assume more than NumPy's alignment.
     clgemm.gemm(a, b, out=out, config=clgemm.GemmConfig("native", 2, 16, 2))
-    assert flags == [lent] * 3
+    shared = kinds.ALLOC_HOST_PTR if unified else 0
+    copied = [shared | kinds.COPY_HOST_PTR] * 2 + [shared]  # The output's old values stay behind.
+    assert flags == ([kinds.USE_HOST_PTR] * 3 if family == "cpu" else copied)
     assert_product(out, a, b)

@@ -89,8 +89,8 @@ def spoiled(value):
 
 @each_kind
 def test_validate_never_raises_builds_or_enqueues(kind, queue, monkeypatch):
-    for name in "program", "enqueue":
-        monkeypatch.delattr(Engine, name)
+    monkeypatch.delattr(Engine, "program")
+    monkeypatch.delattr(cl, "enqueue_nd_range_kernel")
     valid, raised = VALID[kind] | {"device": queue.device}, []
     assert kind.validate(**valid) and kind.validate(**VALID[kind])
     for name, value in valid.items():

@@ -1,5 +1,7 @@
 """The ways in which other GEMM libraries have given wrong values, on every kernel path."""
 
+from dataclasses import fields
+
 import numpy as np
 import pytest
 
@@ -143,7 +145,10 @@ def test_long_work_is_split_into_short_launches(multiply, rng, pretend, enqueued
     expected = to_host(clgemm.gemm(**arguments))
     assert_product(expected, a, multiply.used(b))
     whole = len(enqueued)
-    pretend(**vars(multiply.profile) | {"launch_work": 2**17})
+    pretend(
+        **{field.name: getattr(multiply.profile, field.name) for field in fields(multiply.profile)}
+        | {"launch_work": 2**17}
+    )
     assert np.array_equal(to_host(clgemm.gemm(**arguments)), expected)
     assert len(enqueued) > 2 * whole
 
@@ -173,15 +178,13 @@ def test_a_depth_at_which_a_driver_cuts_loops_short(queue, format):
     assert clgemm.gemm(a, clgemm.pack(b, format=format) if format else b)[0, 0] == near(a.size)
 
 
-def test_what_such_a_driver_would_get_wrong_is_refused(queue, pretend):
+def test_what_such_a_driver_would_get_wrong_is_refused(queue, pretend, enqueued):
     pretend(family="llvmpipe", max_depth=100)
     a, b, out = (np.ones(shape, FLOAT32) for shape in ((4, 201), (201, 4), (4, 4)))
+    config = clgemm.GemmConfig(body="blocked")
+    assert "miscompiled" in clgemm.Gemm.validate(a, b, config=config, queue=queue).message
+    # What it would cut short is split, whatever the caller's blocks.
+    operands = to_device(queue, a, b, out)
     blocks = clgemm.LhsInfo(4, 4), clgemm.RhsInfo(4, 4), clgemm.GemmInfo(4, 4, 201)
-    status = clgemm.NativeMatmulKernel.validate(a, b, None, out, 1, 0, *blocks, device=queue.device)
-    assert "K=201 is too deep" in status.message
-    for config, words in (
-        (clgemm.GemmConfig(split_k=2), "too deep for split_k=2"),
-        (clgemm.GemmConfig(split_k=3, body="blocked"), "miscompiled"),
-    ):
-        assert words in clgemm.Gemm.validate(a, b, config=config, queue=queue).message
-    assert clgemm.Gemm().configure(*to_device(queue, a, b)).config.split_k >= 3
+    clgemm.NativeMatmulKernel().configure(*operands[:2], None, operands[2], 1, 0, *blocks).run()
+    assert (operands[2].get() == 201).all() and enqueued[0][0][2] >= 3

@@ -15,7 +15,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 import clgemm
 from clgemm.runtime import engine as engines
-from clgemm.runtime import programs, scratch
+from clgemm.runtime import ledger, memory, programs, scratch
 from clgemm.runtime.sources import Source
 from tests.support import FLOAT16, FLOAT32, assert_product, random, run_python, to_device
 
@@ -127,12 +127,12 @@ def test_pooled_inputs_may_be_dropped_at_once(queue, line, rng, gate):
 
 
 def test_scratch_is_reused_and_no_larger_than_the_job(queue, rng, engine, monkeypatch):
-    monkeypatch.setattr(engine, "pool", scratch.ScratchPool())
+    monkeypatch.setattr(engine, "pool", scratch.ScratchPool(engine.context, engine.profile))
     a, b = to_device(queue, random(rng, (38, 24)), random(rng, (24, 64)))
     clgemm.gemm(a, b, config=STAGED)
     [member] = engine.pool.members
-    buffers = dict(member.buffers)
-    assert sum(x.size for x in buffers.values()) == a.nbytes + b.nbytes + 2 * 38 * 64 * 4
+    buffers = list(member.buffers)
+    assert sum(x.size for x in buffers) == a.nbytes + b.nbytes + 2 * 38 * 64 * 4
     for rows in range(38, 0, -1):
         clgemm.gemm(a[:rows], b, config=STAGED)
     assert engine.pool.members == [member] and member.buffers == buffers
@@ -176,7 +176,7 @@ def test_no_memory_is_a_device_error(queue, profile):
     if profile.nvidia_capability:
         pytest.skip("NVIDIA's driver accepts any size, and allocates at first use")
     with pytest.raises(clgemm.DeviceError, match=f"cannot allocate {2**50} bytes"):
-        scratch.allocate(queue.context, 2**50)
+        memory.allocate(queue.context, profile, 2**50)
 
 
 def test_new_shapes_and_calls_leave_python_memory_flat(queue, rng, engine, monkeypatch):
@@ -238,7 +238,7 @@ def test_a_result_written_on_another_queue_arrives_without_a_flush(queue, rng):
     ):
         start()
         deadline = time.monotonic() + 120
-        while scratch.is_pending(out.events[-1]):
+        while ledger.is_pending(out.events[-1]):
             assert time.monotonic() < deadline, "the work was never started"
             time.sleep(0.01)
     assert_product(out, a, b)

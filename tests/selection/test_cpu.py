@@ -4,8 +4,8 @@ import pytest
 
 from clgemm.core.config import Problem
 from clgemm.device.profiles import Profile
-from clgemm.plan import config_faults
 from clgemm.selection import heuristics
+from clgemm.stages.limits import config_faults
 
 
 @pytest.mark.parametrize("local_bytes", [2**15, 2**18, 2**21])

@@ -6,11 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from clgemm import ValidationError, Window
-from clgemm.api.gemm import plan_request
 from clgemm.core.dtypes import FLOAT32
 from clgemm.core.views import dense
 from clgemm.device.profiles import NAMED_PROFILES
-from clgemm.plan import Request
+from clgemm.plan.matmul import GemmOptions, plan_gemm
 from clgemm.stages.window import MAX_GRID
 
 sizes = st.integers(1, 20)
@@ -35,7 +34,8 @@ def test_split_needs_a_count():
 
 
 def launches(profile, a, b):
-    return plan_request(profile, Request(dense(a, FLOAT32), dense(b, FLOAT32)))[1].steps
+    views = {"a": dense(a, FLOAT32, "a"), "b": dense(b, FLOAT32, "b")}
+    return plan_gemm(profile, views, GemmOptions()).steps
 
 
 @pytest.mark.parametrize("profile", NAMED_PROFILES.values(), ids=NAMED_PROFILES)

@@ -161,8 +161,13 @@ def _blocked(profile: Profile, problem: Problem) -> Fields:
         if m <= _FEW_ROWS:
             # Each panel is then one stream. With more than a tile of rows it must stay in cache.
             m0 = 1 if m == 1 else 4 if m <= 4 else _TILE_ROWS
-            depth = min(4096 if m <= m0 else 1024, _cache_floats(profile) // 2 // m0)
-            items = spread_items(profile, problem, (m0, blocks * info.n0), (_FEW_ROWS, depth // 2))
+            depth = min(2048 if m <= m0 else 1024, _cache_floats(profile) // 2 // m0)
+            items = spread_items(
+                profile,
+                problem,
+                (m0, blocks * info.n0),
+                (_FEW_ROWS, depth if m <= m0 else depth // 2),
+            )
             return fields | items | {"m0": m0, "depth_block": depth}
     else:
         fields["stage_rhs"] = True

@@ -20,12 +20,14 @@ from clgemm.stages.product import Product
 from clgemm.stages.storage import WORD
 from clgemm.stages.window import Geometry
 
+_DEPTH_BLOCK = 128
+
 
 def _blocking(config: GemmConfig, m: int, n: int, depth: int) -> Geometry:
     m0, n0, columns = config.m0, config.n0, config.n0 * config.n_blocks
     item_rows = round_up(min(config.item_rows or 96, m) or 1, m0)
     item_columns = round_up(min(config.item_columns or 128, n) or 1, columns)
-    block = round_up(min(config.depth_block or 128, depth) or 1, config.k0)
+    block = round_up(min(config.depth_block or _DEPTH_BLOCK, depth) or 1, config.k0)
     sums = m0 * columns if depth <= block else item_rows * item_columns
     panels = config.stage_rhs * block * item_columns
     # Vectors of three take the room of four.
@@ -66,6 +68,10 @@ class BlockedBody(Body):
         self, profile: Profile, product: Product, config: GemmConfig, depth: int
     ) -> Geometry:
         return _blocking(config, product.m, product.n, depth)
+
+    def chain(self, config: GemmConfig, depth: int) -> int:
+        block = config.depth_block or _DEPTH_BLOCK
+        return min(depth, block + config.k0) + depth // block
 
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
         return ("STAGE_LHS", config.stage_lhs), ("STAGE_RHS", config.stage_rhs)

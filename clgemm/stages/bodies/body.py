@@ -36,6 +36,8 @@ class Body(ABC):
     rhs_across: ClassVar[bool] = True
     reads_images: ClassVar[bool] = False
     reads_quantized: ClassVar[bool] = False
+    # Whether, by weights with int8 rows, it reads the A that round_rows.cl writes.
+    reads_rounded_rows: ClassVar[bool] = False
 
     @abstractmethod
     def faults(self, profile: Profile, problem: Problem, config: GemmConfig) -> Iterator[str]:
@@ -58,6 +60,10 @@ class Body(ABC):
     def depth_step(self, config: GemmConfig) -> int:
         """The depths at which K may be split."""
         return config.k0
+
+    def chain(self, config: GemmConfig, depth: int) -> int:
+        """The most additions that round on the way from one term to a sum of `depth` terms."""
+        return depth
 
     def widths(
         self, product: Product, config: GemmConfig, lhs_across: bool, rhs_across: bool

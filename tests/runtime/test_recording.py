@@ -5,6 +5,7 @@ import pyopencl as cl
 import pytest
 
 import clgemm
+from clgemm.runtime import recording
 from tests.support import assert_product, random, to_device
 
 
@@ -13,13 +14,13 @@ def operands(queue, rng):
     return to_device(queue, random(rng, (9, 40)), random(rng, (40, 21)))
 
 
-def test_repeated_runs_keep_their_own_arguments(queue, operands, engine, monkeypatch):
+def test_repeated_runs_keep_their_own_arguments(queue, operands, monkeypatch):
     a, b = operands
     total = to_device(queue, np.zeros((9, 21), np.float32))
     adding = clgemm.Gemm().configure(a, b, total, out=total)
     other = clgemm.Gemm().configure(a, b, to_device(queue, np.zeros((9, 21), np.float32)), alpha=-1)
     adding.run(queue), other.run(queue)
-    monkeypatch.delattr(type(engine), "enqueue")
+    monkeypatch.delattr(recording, "commands_of")  # which sets the arguments
     for _ in range(3):
         event = adding.run(queue)
         other.run(queue)
