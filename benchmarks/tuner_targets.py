@@ -29,12 +29,12 @@ import clgemm
 from clgemm import GemmConfig, Shape
 from clgemm.cli.common import show_config, show_time
 from clgemm.device.discovery import profile_of
-from clgemm.plan import config_faults
 from clgemm.selection import database, heuristics
 from clgemm.selection.choice import choose
 from clgemm.selection.entries import Entry
 from clgemm.selection.shapes import read_shapes
 from clgemm.stages.bodies import BODIES
+from clgemm.stages.limits import config_faults
 from clgemm.tuner.worker import CandidateError, Worker
 
 # One row, a few rows, a batch, a shallow K, a deep K and a squarish product.

@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
-from clgemm.api.packed import pack, pack_gguf
+from clgemm.api.pack import pack, pack_gguf
 from clgemm.bench.verify import Array, Reference
 from clgemm.core import dtypes
 from clgemm.core.config import GemmConfig

@@ -9,7 +9,7 @@ from clgemm.core.config import GemmConfig
 from clgemm.core.errors import ValidationError
 from clgemm.device.discovery import find_device, profile_of
 from clgemm.device.profiles import Profile, named_profile
-from clgemm.plan import plan_products
+from clgemm.plan.products import plan_products
 from clgemm.runtime.launch import Launch
 from clgemm.selection.choice import Choice, choose
 from clgemm.selection.shapes import Shape
@@ -41,7 +41,7 @@ def _explain(profile: Profile, shape: Shape) -> dict[str, Any]:
         "reason": _reason(profile, choice),
         "config": choice.config.to_dict(),
         "launches": [step.source.entry for step in plan.steps if isinstance(step, Launch)],
-        "scratch_bytes": sum(size for _, size in plan.needs),
+        "scratch_bytes": sum(plan.scratch.values()),
     }
 
 

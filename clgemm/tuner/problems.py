@@ -4,13 +4,13 @@ from clgemm.core import dtypes
 from clgemm.core.config import Problem, RhsInfo
 from clgemm.core.views import Packing, View, dense
 from clgemm.device.profiles import Profile
-from clgemm.plan import Request, products_of, result_of
+from clgemm.plan.matmul import products_of
 from clgemm.selection import choice
 from clgemm.selection.shapes import Shape
 from clgemm.stages.product import Product
 
 
-def _view(batch: int, rows: int, columns: int, dtype: str, order: str) -> View:
+def _view(batch: int, rows: int, columns: int, dtype: str, order: str, name: str) -> View:
     view = dense((batch, rows, columns), dtypes.BY_NAME.get(dtype, dtypes.FLOAT32))
     matrix, row, size = view.strides
     strides = {
@@ -18,18 +18,19 @@ def _view(batch: int, rows: int, columns: int, dtype: str, order: str) -> View:
         "column": (matrix, size, rows * size),
         "strided": (2 * matrix, 2 * row, 2 * size),
     }
-    return view._replace(strides=strides[order])
+    return view._replace(strides=strides[order], name=name)
 
 
 def products_for(shape: Shape, layout: RhsInfo | None) -> list[Product]:
     m, n, k, batch = shape.sizes
-    a = _view(batch, m, k, shape.dtype, shape.a_order)
-    b = _view(batch, k, n, shape.b_dtype or shape.dtype, shape.b_order)
+    a = _view(batch, m, k, shape.dtype, shape.a_order, "a")
+    b = _view(batch, k, n, shape.b_dtype or shape.dtype, shape.b_order, "b")
     if layout:
         b = b._replace(packing=Packing(layout, layout.layout(n, k).stride, shape.format))
-    out = _view(batch, m, n, "int32" if a.dtype in dtypes.BYTES else shape.dtype, shape.out_order)
-    request = Request(a, b, out=out, mixed_precision=not shape.half_math)
-    return products_of(request, result_of(request))
+    out = _view(
+        batch, m, n, "int32" if a.dtype in dtypes.BYTES else shape.dtype, shape.out_order, "out"
+    )
+    return products_of(a, b, out, {}, half_math=shape.half_math)
 
 
 def problem_for(profile: Profile, shape: Shape, files: choice.Files = None) -> Problem:

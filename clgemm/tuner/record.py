@@ -5,37 +5,35 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from clgemm.core.config import Problem
 from clgemm.core.errors import ValidationError
-from clgemm.runtime.engine import forget_plans
-from clgemm.selection import choice
+from clgemm.runtime.executor import observers
+from clgemm.runtime.plans import Plan
 from clgemm.selection.shapes import Shape, write_shapes
 
 
 @contextmanager
 def record_shapes(path: str | os.PathLike[str] | None = None) -> Iterator[list[Shape]]:
-    """Collect each distinct product planned in the block, by any thread, in order of first use.
+    """Collect each distinct product that runs in the block, by any thread, in order of first use.
 
-    They are saved to `path`, as the CSV that `tune` reads, even if the block raises. A `Gemm` is
-    seen when it is configured, not when it runs.
+    They are saved to `path`, as the CSV that `tune` reads, even if the block raises.
     """
     if path is not None and (Path(path).is_dir() or not os.access(Path(path).parent, os.W_OK)):
         raise ValidationError(f"path={str(path)!r} cannot be written; name a file in a folder")
     shapes: list[Shape] = []
     seen: set[Shape] = set()
 
-    def observe(problem: Problem) -> None:
-        # Broadcasting can describe a product too large to be tuned with dense operands.
-        with suppress(ValidationError):
-            if not problem.patches and (shape := Shape.of(problem)) not in seen:
-                seen.add(shape)
-                shapes.append(shape)
+    def observe(plan: Plan) -> None:
+        for problem, _ in plan.choices:
+            # Broadcasting can describe a product too large to be tuned with dense operands.
+            with suppress(ValidationError):
+                if not problem.patches and (shape := Shape.of(problem)) not in seen:
+                    seen.add(shape)
+                    shapes.append(shape)
 
-    choice.observers.append(observe)
-    forget_plans()  # A cached plan would pass unseen.
+    observers.append(observe)
     try:
         yield shapes
     finally:
-        choice.observers.remove(observe)
+        observers.remove(observe)
         if path is not None and (shapes or not os.path.exists(path)):
             write_shapes(path, shapes)

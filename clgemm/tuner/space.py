@@ -11,10 +11,11 @@ from clgemm.core.checks import ceil_div, round_up
 from clgemm.core.config import GemmConfig, RhsInfo, rhs_fields
 from clgemm.core.errors import ValidationError
 from clgemm.device.profiles import Profile
-from clgemm.plan import config_faults, plan_products
+from clgemm.plan.products import plan_products
 from clgemm.runtime.launch import Group, Launch
 from clgemm.selection.shapes import Shape
 from clgemm.stages.bodies import BODIES
+from clgemm.stages.limits import config_faults
 from clgemm.tuner.problems import products_for
 
 _LHS_LAYOUT = ("v0", "lhs_transpose", "lhs_interleave")

@@ -2,9 +2,9 @@ import pytest
 
 from clgemm import Shape
 from clgemm.device.profiles import named_profile
-from clgemm.plan import config_faults
 from clgemm.selection import heuristics
 from clgemm.stages.bodies import BODIES
+from clgemm.stages.limits import config_faults
 from clgemm.tuner.problems import problem_for
 from clgemm.tuner.space import Space
 
