@@ -84,7 +84,7 @@ def _profiles(gpu: str) -> dict[str, Profile]:
     """Mesa's Mali driver has no images over buffers, so it gets other kernels than Arm's does."""
     profile = named_profile(gpu)
     if profile.family == "valhall":
-        return {gpu: profile, f"{gpu} under Mesa": replace(profile, image_pitch=0)}
+        return {gpu: profile, f"{gpu} under Mesa": replace(profile, image_pitch=0, driver="rusticl")}
     # Mesa has the standard dot product where the vendor has its own.
     return {gpu: replace(profile, dot="khr", driver="rusticl") if profile.dot == "arm" else profile}
 

@@ -55,11 +55,10 @@ DEFINE_DOT(DOT_uu, ".u32.u32")
 #define SPELLS_OUT_DOT 1
 #endif
 
-// Whether two signed sides are multiplied with b made unsigned, which adds 128 times a's sum.
+// Whether two signed sides are multiplied as a by b + 128, which is unsigned.
 #if LHS_SIGNED && RHS_SIGNED && !SPELLS_OUT_DOT && (LACKS_SIGNED_DOT || DOT == DOT_QCOM)
 #define OFFSETS_RHS 1
-#else
-#define OFFSETS_RHS 0
+INLINE int offset_dot(uint a, uint b, int sum) { return DOT_su(a, b ^ SIGN_BITS, sum); }
 #endif
 
 INLINE int dot_words(uint a, uint b, int sum)
@@ -68,7 +67,7 @@ INLINE int dot_words(uint a, uint b, int sum)
     UNROLL for (int i = 0; i < 4; ++i) sum += BYTE(a, , LHS_SIGNED, i) * BYTE(b, , RHS_SIGNED, i);
     return sum;
 #elif OFFSETS_RHS
-    return DOT_su(a, b ^ SIGN_BITS, sum) - DOT_su(a, SIGN_BITS, 0);
+    return offset_dot(a, b, sum) - offset_dot(a, 0, 0);
 #elif LHS_SIGNED && RHS_SIGNED
     return DOT_ss(a, b, sum);
 #else
@@ -76,17 +75,18 @@ INLINE int dot_words(uint a, uint b, int sum)
 #endif
 }
 
-// cpu_dots.cl replaces this on a CPU.
-INLINE int_vec add_dots(int_vec sums, uint a, word_vec b)
-{
-    uint words[N0];
-    int lanes[N0];
-    vstore_vec(b, 0, words);
-    vstore_vec(sums, 0, lanes);
-    UNROLL for (int i = 0; i < N0; ++i) lanes[i] = dot_words(a, words[i], lanes[i]);
-    sums = vload_vec(0, lanes);
-    return sums;
-}
+// Defines a function that applies `dot` to one word of A and each word of a vector.
+#define DEFINE_DOTS(name, dot)                                                                     \
+    INLINE int_vec name(int_vec sums, uint a, word_vec b)                                          \
+    {                                                                                              \
+        uint words[N0];                                                                            \
+        int lanes[N0];                                                                             \
+        vstore_vec(b, 0, words);                                                                   \
+        vstore_vec(sums, 0, lanes);                                                                \
+        UNROLL for (int i = 0; i < N0; ++i) lanes[i] = dot(a, words[i], lanes[i]);                 \
+        return vload_vec(0, lanes);                                                                \
+    }
+DEFINE_DOTS(add_dots, dot_words)  // cpu_dots.cl replaces it on a CPU.
 
 #endif
 

@@ -46,6 +46,7 @@ class Quirks(KernelQuirks):
     register_room: Literal["scarce", "tight", "usual", "ample"] = "usual"
     spills_early: bool = False  # Its scheduler holds values longer, so less fits in the same room.
     local_memory: bool = False  # whether that is fast memory on the chip, worth staging tiles in
+    trip_depth: int = 0  # how deep to unroll the tile body's loop; 0 leaves that to the compiler
     staged_sums: int = 64  # the most that a work-item of the local body holds without spilling
     prefers_images: bool = False  # whether weights are better read through the texture unit
     caches_only_images: bool = False  # Buffers pass its first cache by.
@@ -119,6 +120,7 @@ DRIVERS: dict[str, Row] = {
 
 _PAIRS: dict[tuple[str, str], Row] = {
     ("bifrost", "mesa"): {"emulates_dot": True},
+    ("valhall", "mesa"): {"trip_depth": 32},  # Each trip costs it 20 instructions.
     ("videocore", "mesa"): {"emulates_dot": True},
     ("intel", "vendor"): {"units_per_core": 16},  # It counts execution units.
 }

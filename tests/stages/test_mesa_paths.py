@@ -32,6 +32,13 @@ def test_ragged_tiles_with_a_whole_epilogue(queue, rng, config):
     assert_product(out.get(), a, b, c, **options)
 
 
+def test_an_unrolled_loop_leaves_blocks_and_a_tail(queue, rng):
+    a, b = random(rng, (9, 4 * 32 + 8 + 3)), random(rng, (4 * 32 + 8 + 3, 14))
+    layouts = {"lhs_transpose": True, "lhs_interleave": True, "rhs_interleave": True}
+    config = GemmConfig("reshaped", v0=2, h0=2, n_blocks=2, rhs_transpose=False, **layouts)
+    assert_product(clgemm.gemm(a, b, config=config), a, b)
+
+
 @pytest.mark.parametrize(("format", "order"), [("q8_0", "C"), ("q4_0", "F")])
 def test_quantized_weights_read_a_word_at_a_time(queue, rng, format, order):
     a = np.asarray(random(rng, (5, 110)), order=order)

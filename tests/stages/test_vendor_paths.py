@@ -19,14 +19,15 @@ int qcom_udot8_acc(uint a, uint b, int sum) { return add_sat(bytes_dot(convert_i
 LONGEST_K = {"int8 int8": 131_071, "uint8 uint8": 33_025}
 
 
-@pytest.fixture(autouse=True)
-def _as_adreno(engine, profile, pretend, monkeypatch):
+@pytest.fixture
+def stand_ins(engine, profile, pretend, monkeypatch):
     text = Source.text.fget
     monkeypatch.setattr(Source, "text", property(lambda source: QCOM_DOTS + text(source)))
     pretend(**gpu_fields(profile, "adreno6") | {"dot": "qcom"})
     monkeypatch.setattr(engine, "programs", {})
 
 
+@pytest.mark.usefixtures("stand_ins")
 @pytest.mark.parametrize(("a_type", "b_type"), list(product(("int8", "uint8"), repeat=2)))
 def test_its_dot_products_never_saturate_below_the_longest_k(rng, a_type, b_type):
     k = LONGEST_K.get(f"{a_type} {b_type}", 65_793) // 4 * 4
@@ -34,3 +35,11 @@ def test_its_dot_products_never_saturate_below_the_longest_k(rng, a_type, b_type
     for side in a, b:
         side[0], side[1] = np.iinfo(side.dtype).min, np.iinfo(side.dtype).max
     assert_product(clgemm.gemm(a, b.T, config=GemmConfig(m0=2, k0=16)), a, b.T)
+
+
+@pytest.mark.phone_features
+def test_the_standard_dot_product_without_its_signed_form(rng, profile, pretend):
+    pretend(**gpu_fields(profile, "adreno7") | {"dot": profile.dot})
+    a, b = random(rng, (7, 100), "int8"), random(rng, (100, 10), "int8")
+    a[0], b[:, 0] = -128, -128
+    assert_product(clgemm.gemm(a, b, config=GemmConfig(m0=3, k0=16, n_blocks=2)), a, b)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from clgemm.core.config import GemmConfig, Problem
+from clgemm.core.dtypes import FLOAT32
 from clgemm.device.profiles import Profile
 from clgemm.runtime.images import pixel_size
 from clgemm.stages.bodies.body import PACKING_KNOBS, PLANNER_KNOBS, Body, Options, register_faults
@@ -10,8 +11,18 @@ from clgemm.stages.product import Product
 from clgemm.stages.window import Geometry
 
 
+def _unrolled(profile: Profile, product: Product, config: GemmConfig) -> int:
+    """The blocks of K in one trip of the loop. Only float32's trips are short enough to gain."""
+    is_float32 = product.lhs.dtype == product.rhs.dtype == FLOAT32
+    in_buffer = config.kernel != "native" and not config.export_to_image
+    gains = (
+        is_float32 and in_buffer and config.m0 >= 4 and product.k >= 4 * profile.quirks.trip_depth
+    )
+    return max(1, profile.quirks.trip_depth // config.k0) if gains else 1
+
+
 class TileBody(Body):
-    files = ("tile",)
+    files = ("cursor", "image_cursor", "tile")
     reads_images = True
     free_knobs = ("split_k", "work_group")
     knobs = {  # noqa: RUF012
@@ -38,4 +49,9 @@ class TileBody(Body):
         slices = profile.is_cpu or product.outer * product.inner * config.split_k > 1
         rhs = product.rhs
         pixel = pixel_size(rhs.dtype, rhs.blocked) if config.export_to_image and rhs.blocked else 0
-        return ("WALKS", 1), ("SLICES", slices), ("PIXEL", pixel)
+        return (
+            ("WALKS", 1),
+            ("SLICES", slices),
+            ("PIXEL", pixel),
+            ("UNROLLED", _unrolled(profile, product, config)),
+        )
