@@ -23,9 +23,10 @@ from clgemm.core.config import GemmConfig
 from clgemm.core.dtypes import BY_NAME
 from clgemm.core.views import dense
 from clgemm.device.profiles import Profile, named_profile
-from clgemm.plan import Plan, plan_products
-from clgemm.plan.convolution import Convolution, plan_convolution
-from clgemm.runtime.launch import BIAS, Launch
+from clgemm.plan.convolution import ConvOptions, plan_convolution
+from clgemm.plan.products import plan_products
+from clgemm.runtime.launch import Launch
+from clgemm.runtime.plans import Plan
 from clgemm.runtime.sources import Source
 from clgemm.selection import heuristics
 from clgemm.selection.heuristics import mobile
@@ -84,7 +85,10 @@ def _profiles(gpu: str) -> dict[str, Profile]:
     """Mesa's Mali driver has no images over buffers, so it gets other kernels than Arm's does."""
     profile = named_profile(gpu)
     if profile.family == "valhall":
-        return {gpu: profile, f"{gpu} under Mesa": replace(profile, image_pitch=0, driver="rusticl")}
+        return {
+            gpu: profile,
+            f"{gpu} under Mesa": replace(profile, image_pitch=0, driver="rusticl"),
+        }
     # Mesa has the standard dot product where the vendor has its own.
     return {gpu: replace(profile, dot="khr", driver="rusticl") if profile.dot == "arm" else profile}
 
@@ -92,10 +96,10 @@ def _profiles(gpu: str) -> dict[str, Profile]:
 def _plan_convolution(profile: Profile, case: Case) -> Plan:
     n, dtype = case.shape.n, BY_NAME[case.shape.dtype]
     sizes = (1, 56, 56, n), (3, 3, n // case.groups, n), (n,)
-    x, w, bias = (dense(shape, dtype) for shape in sizes)
-    geometry = (1, 1), ((1, 1), (1, 1)), (1, 1), case.groups
-    job = Convolution(x, w, None, bias, None, w.shape, *geometry, case.activation, True, None)
-    return plan_convolution(profile, job)[1]
+    names = "x", "w", "bias"
+    views = {name: dense(shape, dtype, name) for name, shape in zip(names, sizes, strict=True)}
+    options = ConvOptions(padding=((1, 1), (1, 1)), groups=case.groups, activation=case.activation)
+    return plan_convolution(profile, views, options)
 
 
 def _plan_product(profile: Profile, case: Case) -> Plan:
@@ -104,7 +108,7 @@ def _plan_product(profile: Profile, case: Case) -> Plan:
         layout = heuristics.packing(profile, shape.n, shape.k, shape.b_dtype or shape.dtype)
     (product,) = products_for(shape, layout)
     if case.activation != "identity":
-        bias = product.out._replace(row=0, slot=BIAS)
+        bias = product.out._replace(row=0, slot="bias")
         product = product._replace(activation=case.activation, bias=bias)
     problem = product.problem(layout)
     config = heuristics.choose(profile, problem)
@@ -115,7 +119,9 @@ def _plan_product(profile: Profile, case: Case) -> Plan:
 def _plan(profile: Profile, case: Case) -> Planned:
     plan = (_plan_convolution if case.groups else _plan_product)(profile, case)
     sources = dict.fromkeys(step.source for step in plan.steps if isinstance(step, Launch))
-    return plan.config, [_kernel(profile, source) for source in sources]
+    return plan.choices[-1][1] if plan.choices else None, [
+        _kernel(profile, source) for source in sources
+    ]
 
 
 def _misses(

@@ -13,7 +13,7 @@
 // is added as an integer. It is then built once, and each load costs one addition.
 #if FOLDS_POINTER_STEPS
 #define MOVED(pointer, bytes) (source_t)((size_t)(pointer) + (bytes))
-#define RUN_TIME_ZERO(p) (p.k >> 31)
+#define RUN_TIME_ZERO(p) p.zero
 #else
 #define MOVED(pointer, bytes) ((pointer) + (bytes))
 #define RUN_TIME_ZERO(p) 0

@@ -5,7 +5,7 @@ import pyopencl as cl
 
 from clgemm.bench.timer import Contestant, sample, time_interleaved
 from clgemm.runtime.engine import engine_for
-from clgemm.runtime.scratch import allocate
+from clgemm.runtime.memory import allocate
 from clgemm.runtime.sources import Source
 
 _DEPTH = 8
@@ -23,9 +23,8 @@ def peak_flops(queue: cl.CommandQueue, halves: bool = False) -> float:
     program = engine.program(Source.of("peak", ("peak",), options))
     group = 1 if profile.is_cpu else min(128, program.max_group)
     items = group * profile.compute_units * (8 if profile.is_cpu else 64)
-    flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     zeros = np.zeros((chains + 1) * width, np.float32)
-    out = allocate(queue.context, zeros.nbytes, flags, zeros)
+    out = allocate(queue.context, profile, zeros.nbytes, zeros)
     kernel = program.new_kernel()
     launch = Contestant(
         lambda: cl.enqueue_nd_range_kernel(queue, kernel, (items,), (group,)), queue.finish

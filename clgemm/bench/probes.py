@@ -5,7 +5,7 @@ import pyopencl as cl
 
 from clgemm.bench.timer import Contestant, time_interleaved
 from clgemm.runtime.engine import engine_for
-from clgemm.runtime.scratch import allocate
+from clgemm.runtime.memory import allocate
 from clgemm.runtime.sources import Source
 
 DEFAULT_BYTES = 2**28  # past every cache
@@ -25,7 +25,10 @@ def _stream(queue: cl.CommandQueue, size: int, copy: bool) -> tuple[Contestant, 
     items = profile.compute_units if profile.is_cpu else max(1, length // (2 * group)) * group
     count = max(1, length // items)
     size = items * count * 4 * width * _STREAMS
-    source, target = allocate(queue.context, size), allocate(queue.context, size if copy else 64)
+    source, target = (
+        allocate(queue.context, profile, size),
+        allocate(queue.context, profile, size if copy else 64),
+    )
     cl.enqueue_fill_buffer(queue, source, _ONE, 0, size).wait()
     kernel = program.new_kernel()
     sizes = np.array([items * count, count, 1 if profile.is_cpu else items], np.int32)
@@ -51,7 +54,8 @@ def copy_bandwidth(queue: cl.CommandQueue, size: int = DEFAULT_BYTES) -> float:
     by_kernel, size = _stream(queue, size, copy=True)
     rate = _rate(by_kernel, 2 * size)
     del by_kernel
-    source, target = allocate(queue.context, size), allocate(queue.context, size)
+    profile = engine_for(queue.context, queue.device).profile
+    source, target = allocate(queue.context, profile, size), allocate(queue.context, profile, size)
     cl.enqueue_fill_buffer(queue, source, _ONE, 0, size).wait()
     by_driver = Contestant(lambda: cl.enqueue_copy(queue, target, source), queue.finish)
     return max(rate, _rate(by_driver, 2 * size))

@@ -7,7 +7,7 @@ import pytest
 import clgemm
 from clgemm import Shape
 from clgemm.device.profiles import NAMED_PROFILES, named_profile
-from clgemm.plan import plan_products
+from clgemm.plan.products import plan_products
 from clgemm.runtime.launch import Launch, fit_group
 from clgemm.selection import heuristics
 from clgemm.selection.heuristics import mobile

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from clgemm.core.checks import ceil_div
 from clgemm.core.config import GemmConfig, Problem, RhsInfo, rhs_fields
+from clgemm.core.dtypes import BY_NAME, BYTES
 from clgemm.device.profiles import Profile
 from clgemm.selection.heuristics import mobile
 from clgemm.stages.bodies.tensor_body import has_tensor_cores
@@ -74,7 +75,7 @@ _LHS_PANELS = {"v0": 16, "lhs_transpose": True, "lhs_interleave": True}
 
 def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
     """Panels 32 columns wide; for integers, 8 columns of the 16 bytes that tensor cores take."""
-    if "int" in dtype:
+    if BY_NAME[dtype] in BYTES:
         return RhsInfo(4, 16, 2)
     return RhsInfo(4, 4, 8, transpose=False, interleave=True)
 
@@ -90,9 +91,9 @@ def local_tiles(profile: Profile) -> list[Tile]:
 
 def _best_split(profile: Profile, problem: Problem, tile: Tile) -> tuple[float, int]:
     """The least time that this tile takes, and the split of K that gives it."""
-    config, (m, n, k, batch) = tile.config, problem[:4]
+    config, (m, n, k, batch) = tile.config, problem.sizes
     groups = ceil_div(m, config.item_rows) * ceil_div(n, config.item_columns) * batch
-    steps = ceil_div(k, config.depth_block * (4 if "int" in problem.dtype else 1))
+    steps = ceil_div(k, config.depth_block * (4 if problem.is_integer else 1))
     most = max(1, min(steps // 2, FULL * profile.cores // max(groups, 1), 1024))
 
     def time(splits: int) -> float:
@@ -108,10 +109,10 @@ def _best_split(profile: Profile, problem: Problem, tile: Tile) -> tuple[float, 
 
 def _layouts(profile: Profile, problem: Problem, on_tensor_cores: bool) -> dict[str, Any]:
     """Operands are read where they lie, unless rows are misaligned and read many times over."""
-    m, n, k = problem[:3]
+    m, n, k, _ = problem.sizes
     rhs = rhs_fields(problem.packed or packing(profile, n, k, problem.b_dtype))
     kernel = "reshaped_rhs" if problem.packed else "native"
-    if "int" in problem.dtype:
+    if problem.is_integer:
         return {"kernel": kernel, **rhs}
     vector, enough = (8, 2**31) if on_tensor_cores else (4, 2**33)
     if m * n * k * problem.batch >= enough and min(m, n) >= 512:
@@ -125,7 +126,7 @@ def _layouts(profile: Profile, problem: Problem, on_tensor_cores: bool) -> dict[
 def choose(profile: Profile, problem: Problem) -> GemmConfig:
     on_tensor_cores = has_tensor_cores(profile, problem)
     layouts = _layouts(profile, problem, on_tensor_cores)
-    tensor_tiles = _WORD_TILES if "int" in problem.dtype else TENSOR_TILES
+    tensor_tiles = _WORD_TILES if problem.is_integer else TENSOR_TILES
     for tiles in (tensor_tiles if on_tensor_cores else (), local_tiles(profile)):
         # Where memory is the limit, the model would let a needlessly tall tile win a near tie.
         heights = [tile.config.item_rows for tile in tiles]

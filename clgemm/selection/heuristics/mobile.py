@@ -9,16 +9,15 @@ from typing import Any
 
 from clgemm.core.checks import MAX_INDEX, ceil_div, round_up
 from clgemm.core.config import GemmConfig, Problem, RhsInfo, rhs_fields
-from clgemm.core.dtypes import BY_NAME
+from clgemm.core.dtypes import BY_NAME, BYTES
 from clgemm.device.profiles import Profile
-from clgemm.stages.limits import config_faults, packing_faults
+from clgemm.stages.limits import config_faults, longest_chain, packing_faults
 
 _ROWS = 4  # of a tile, where nothing speaks for another number
 _LOAD_BYTES = 16  # Wider loads halve Mali's bandwidth, and narrower ones waste it.
 _DOT_ROWS = 32  # Up to here, B costs less to read along K than to pack.
-_PACKING_SIDE = (
-    192  # Packing an element costs as much as 45 products, and speeds each by a quarter.
-)
+# Packing an element costs as much as 45 products, and speeds each by a quarter.
+_PACKING_SIDE = 192
 _LAUNCH_WORK = 2**22  # multiply-adds that take about as long as one more launch
 _SPLIT_DEPTH = 128  # Shallower parts spend more on their partial sums than they gain.
 _MAX_DEPTH = 2**16  # One work-item must end well inside a watchdog's time.
@@ -48,7 +47,7 @@ def _cover(size: int, most: int) -> int:
 
 def _layout(profile: Profile, n: int, k: int, dtype: str, batch: int) -> RhsInfo:
     n0 = k0 = _per_load(dtype)
-    if "int" in dtype:
+    if BY_NAME[dtype] in BYTES:
         return RhsInfo(4, k0, _cover(ceil_div(n, 4), 8), transpose=True, interleave=True)
     if _is_ample(profile):
         n0, k0 = 8, 4
@@ -87,7 +86,7 @@ def _has_room(profile: Profile, extent: int, problem: Problem) -> bool:
 
 
 def _packs_b(profile: Profile, problem: Problem) -> bool:
-    m, n, k, batch = problem[:4]
+    m, n, k, batch = problem.sizes
     awkward = problem.b_order != "row" or _is_ragged("row", k, n, problem.b_dtype)
     enough = _DOT_ROWS if awkward else 64 if profile.quirks.caches_only_images else _PACKING_SIDE
     pays = m > enough and min(n, k) >= 16 and m * n * k * batch >= 4 * _LAUNCH_WORK
@@ -95,7 +94,7 @@ def _packs_b(profile: Profile, problem: Problem) -> bool:
 
 
 def _packs_a(profile: Profile, problem: Problem) -> bool:
-    m, n, k, batch = problem[:4]
+    m, n, k, batch = problem.sizes
     if problem.patches or m < 16:
         return False
     awkward = _is_ragged(problem.a_order, m, k, problem.dtype)
@@ -106,9 +105,9 @@ def _packs_a(profile: Profile, problem: Problem) -> bool:
 
 def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> GemmConfig:
     """Both sides packed. On Valhall, that leaves 32 registers for the sums."""
-    config = replace(config, kernel="reshaped", lhs_transpose="int" not in problem.dtype)
+    config = replace(config, kernel="reshaped", lhs_transpose=not problem.is_integer)
     panels = replace(config, m0=4, v0=config.h0, lhs_interleave=True)
-    if "int" in problem.dtype:
+    if problem.is_integer:
         return replace(panels, m0=4 if _has_dot(profile) else 2)
     # A batch or a split of K takes a few registers more, and a split has too few tiles as it is.
     tiles = ceil_div(problem.m, 8) * ceil_div(problem.n, 8)
@@ -127,7 +126,7 @@ def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> Gemm
 def _tile_rows(profile: Profile, problem: Problem, config: GemmConfig) -> int:
     """The rows that fit in registers beside K0 values of each row of a plain A."""
     m, halves = problem.m, _sums_halves(profile, problem)
-    if "int" in problem.dtype:
+    if problem.is_integer:
         return _cover(m, 3 if _has_dot(profile) else 2)
     if _is_ample(profile):
         return _cover(m, 5 if halves and m > 16 else _ROWS)
@@ -142,7 +141,7 @@ def _tile_rows(profile: Profile, problem: Problem, config: GemmConfig) -> int:
 
 
 def _plain_blocks(profile: Profile, problem: Problem) -> dict[str, Any]:
-    m, n, k = problem[:3]
+    m, n, k, _ = problem.sizes
     n0 = k0 = _per_load(problem.b_dtype)
     if problem.b_order != "row":
         n0 = 2  # Each column has a pointer and K0 values of its own.
@@ -158,17 +157,18 @@ def _plain_blocks(profile: Profile, problem: Problem) -> dict[str, Any]:
 
 def _splits(profile: Profile, problem: Problem, items: int, depth: int) -> int:
     """Parts of K, of at least `depth`, that give the GPU enough work-items."""
-    m, n, k, batch = problem[:4]
+    m, n, k, batch = problem.sizes
     wanted = profile.quirks.threads * profile.compute_units // items
     splits = min(wanted, k // depth, 64) if k >= 4 * depth else 1
     room = profile.max_allocation // (4 * m * round_up(n, 4) * batch)
-    return max(1, min(max(splits, ceil_div(k, profile.max_depth or _MAX_DEPTH)), room, 1024))
+    deepest = _MAX_DEPTH if problem.is_integer else longest_chain(k)
+    return max(1, min(max(splits, ceil_div(k, deepest)), room, 1024))
 
 
 def _by_dots(profile: Profile, problem: Problem) -> GemmConfig | None:
     """Work-items take turns along K, where both operands are contiguous along it."""
-    m, n, k, batch = problem[:4]
-    if problem.packed or problem.patches or "int" in problem.dtype or m > _DOT_ROWS:
+    m, n, k, batch = problem.sizes
+    if problem.packed or problem.patches or problem.is_integer or m > _DOT_ROWS:
         return None
     k0, lanes = _per_load(problem.b_dtype), min(profile.quirks.lanes, profile.max_group)
     if problem.b_order != "column" or k < 2 * lanes * k0:
@@ -182,13 +182,13 @@ def _by_dots(profile: Profile, problem: Problem) -> GemmConfig | None:
 
 
 def _by_tiles(profile: Profile, problem: Problem) -> GemmConfig:
-    m, n, k, batch = problem[:4]
-    if problem.packed or "int" in problem.dtype or _packs_b(profile, problem):
+    m, n, k, batch = problem.sizes
+    if problem.packed or problem.is_integer or _packs_b(profile, problem):
         info = problem.packed or _layout(profile, n, k, problem.b_dtype, batch)
         if problem.patches % info.k0:
             info = problem.packed or replace(info, export_to_image=False)
         # A plain 8-bit B is packed only where it cannot be read in words.
-        as_it_is = "int" in problem.dtype and not problem.packed and m <= _DOT_ROWS
+        as_it_is = problem.is_integer and not problem.packed and m <= _DOT_ROWS
         config = GemmConfig("native" if as_it_is else "reshaped_rhs", **rhs_fields(info))
     else:
         config = GemmConfig(**_plain_blocks(profile, problem))
@@ -201,19 +201,19 @@ def _by_tiles(profile: Profile, problem: Problem) -> GemmConfig:
     return replace(schedule(profile, problem, config), split_k=splits)
 
 
-def _is_better_turned(problem: Problem) -> bool:
+def _is_better_swapped(problem: Problem) -> bool:
     """Vectors run along N, so N should be the long side, and the output's contiguous one."""
-    m, n = problem[:2]
-    if problem.packed or problem.patches or "int" in problem.dtype:
+    m, n = problem.m, problem.n
+    if problem.packed or problem.patches or problem.is_integer:
         return False
     return n < m if min(m, n) < 4 else problem.out_order == "column"
 
 
 def choose(profile: Profile, problem: Problem) -> GemmConfig:
-    turned = _is_better_turned(problem)
-    problem = problem.transposed() if turned else problem
+    swapped = _is_better_swapped(problem)
+    problem = problem.transposed() if swapped else problem
     config = _by_dots(profile, problem) or _by_tiles(profile, problem)
-    return replace(config, swap_operands=turned)
+    return replace(config, swap_operands=swapped)
 
 
 def alternatives(profile: Profile, problem: Problem) -> list[GemmConfig]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import prod
 
-from clgemm.core.checks import round_up
+from clgemm.core.checks import ceil_div, round_up
 from clgemm.core.config import GemmConfig, Problem
 from clgemm.device.profiles import Profile
 from clgemm.stages.bodies.body import PLANNER_KNOBS, Options, local_memory_faults, register_faults
@@ -72,6 +72,10 @@ class LocalBody(StagedBody):
         )
         size = _memory(profile, config).size
         yield from local_memory_faults(profile, "item_rows, item_columns and depth_block", size)
+
+    def chain(self, config: GemmConfig, depth: int) -> int:
+        teams = prod(config.work_group) // _team(config)
+        return ceil_div(depth, teams) + teams - 1
 
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
         sides = sides_of(product, config, CHUNK)

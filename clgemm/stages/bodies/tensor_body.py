@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from clgemm.core import dtypes
-from clgemm.core.checks import choice_faults
+from clgemm.core.checks import ceil_div, choice_faults
 from clgemm.core.config import GemmConfig, Problem
 from clgemm.device.profiles import Profile
 from clgemm.stages.bodies.body import PLANNER_KNOBS, Options, local_memory_faults, register_faults
@@ -34,7 +34,7 @@ _ALLOWED = {
 
 def has_tensor_cores(profile: Profile, problem: Problem) -> bool:
     """Whether they multiply these types exactly. float32 would be rounded to TF32."""
-    same_kind = problem.dtype == problem.b_dtype or "int" in problem.dtype
+    same_kind = problem.dtype == problem.b_dtype or problem.is_integer
     return profile.has_tensor_cores and problem.dtype in _PTX_TYPES and same_kind
 
 
@@ -78,7 +78,7 @@ class TensorBody(StagedBody):
                 f"{profile.name}; it needs 16-bit floats or 8-bit integers, and an NVIDIA GPU of "
                 "compute capability 8.0 or more"
             )
-        integer = "int" in problem.dtype
+        integer = problem.is_integer
         narrower = {"k0": (8, 16)} if integer else {"depth_block": powers(32, 256)}
         yield from staging_faults(profile, config, **_ALLOWED | narrower)
         groups = self.knobs["work_group"]
@@ -94,6 +94,10 @@ class TensorBody(StagedBody):
         size = _memory(profile, config, integer)[1].size
         roomy = replace(profile, local_bytes=profile.declared_local_bytes)
         yield from local_memory_faults(roomy, "item_rows, item_columns and depth_block", size)
+
+    def chain(self, config: GemmConfig, depth: int) -> int:
+        """An instruction adds 16 terms at once. It truncates, which counts as rounding twice."""
+        return 2 * ceil_div(depth, FRAGMENT)
 
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
         integer = product.is_integer
