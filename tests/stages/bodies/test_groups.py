@@ -9,8 +9,8 @@ import clgemm
 from clgemm import GemmConfig, ValidationError
 from clgemm.core.config import Problem
 from clgemm.device.profiles import NAMED_PROFILES
-from clgemm.plan import config_faults
 from clgemm.selection import heuristics
+from clgemm.stages.limits import config_faults
 from tests.gguf_blocks import FORMATS, dequantize, random_blocks
 from tests.support import BFLOAT16, FLOAT16, Guarded, assert_product, random, to_device
 
