@@ -18,7 +18,9 @@ _BLOCK_WORDS = 12
 @cache
 def _source(storage: str) -> Source:
     options: dict[str, int | str] = {"VALUE_T": "float", "SUM_T": "float", "N0": 4}
-    return Source.of("round_rows", ("common", "round_rows"), options | {"LHS_TYPE": storage})
+    return Source.of(
+        "round_rows", ("common", "rounding", "round_rows"), options | {"LHS_TYPE": storage}
+    )
 
 
 def round_rows_stage(profile: Profile, product: Product) -> tuple[Stage, Access, int]:

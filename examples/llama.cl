@@ -1,0 +1,174 @@
+// The layers of a Llama that are not products with weights. Activations are dense float32.
+//
+// Options: HIDDEN, HEADS, KV_HEADS and HEAD_SIZE are the model's. A work-group is LANES work-items,
+// which take turns along a row in vectors of WIDTH floats: one wide lane on a CPU, many narrow ones
+// on a GPU. SPAN, a multiple of 16 and of LANES * WIDTH, is the positions that attention takes at once.
+// QUERIES is how many queries share each read of the cache.
+//
+// A row of `qkv` is one token's queries, keys and values, and row 0 is at position *start. `turns`
+// has a cosine and a sine for each position and each pair of a head. The caches are float16, as
+// [position / SPAN][head][depth][position % SPAN] for keys and [position / SPAN][head][position % SPAN][depth]
+// for values, so that both products read whole vectors and add nothing across lanes.
+
+#define JOIN_(a, b) a##b
+#define JOIN(a, b) JOIN_(a, b)
+#define load_halves JOIN(vload_half, WIDTH)
+#define store_halves JOIN(vstore_half, WIDTH)
+typedef JOIN(float, WIDTH) vec;
+
+#define LANE (LANES > 1 ? (int)get_local_id(0) : 0)
+#define EACH(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+#define IN_TURNS(i, count) for (int i = LANE; i < (count); i += LANES)
+#define WAIT_FOR_LANES if (LANES > 1) barrier(CLK_LOCAL_MEM_FENCE)
+
+#define KERNEL __kernel __attribute__((reqd_work_group_size(LANES, 1, 1), vec_type_hint(vec))) void
+#define STATE __global half *keys, __global half *values, __global const vec *qkv, __global const vec *turns, __global const int *start
+
+#define SHARERS (HEADS / KV_HEADS)
+#define HEAD_VECTORS (HEAD_SIZE / WIDTH)
+#define QKV_VECTORS ((HEADS + 2 * KV_HEADS) * HEAD_VECTORS)
+
+static inline float sum_of(float16 x)
+{
+    const float4 four = x.lo.lo + x.lo.hi + x.hi.lo + x.hi.hi;
+    return four.x + four.y + four.z + four.w;
+}
+
+static inline float largest_of(float16 x)
+{
+    const float4 four = max(max(x.lo.lo, x.lo.hi), max(x.hi.lo, x.hi.hi));
+    return max(max(four.x, four.y), max(four.z, four.w));
+}
+
+// RMS normalisation. Work-group i reads row first_row + i and writes row i.
+KERNEL normalize_rows(__global float16 *restrict out, __global const float16 *restrict x,
+                      __global const float16 *restrict gain, int first_row, float epsilon)
+{
+    __local float parts[LANES];
+    x += (first_row + get_group_id(0)) * (HIDDEN / 16);
+    out += get_group_id(0) * (HIDDEN / 16);
+    float16 squares = 0;
+    IN_TURNS(i, HIDDEN / 16) squares += x[i] * x[i];
+    parts[LANE] = sum_of(squares);
+    WAIT_FOR_LANES;
+    float total = 0;
+    EACH(lane, LANES) total += parts[lane];
+    const float scale = rsqrt(total / HIDDEN + epsilon);
+    IN_TURNS(i, HIDDEN / 16) out[i] = x[i] * scale * gain[i];
+}
+
+// The rotary position embedding, of neighbouring pairs.
+static inline vec rotated(vec x, vec turn)
+{
+    vec result;
+    result.even = x.even * turn.even - x.odd * turn.odd;
+    result.odd = x.odd * turn.even + x.even * turn.odd;
+    return result;
+}
+
+// Where the caches hold one head's span around `position`.
+static inline int span_offset(int position, int head)
+{
+    return (position / SPAN * KV_HEADS + head) * SPAN * HEAD_SIZE;
+}
+
+// Adds one head of a token's keys, rotated, and of its values to the caches.
+static inline void remember_head(STATE, int head, int row)
+{
+    const int position = *start + row, span = span_offset(position, head), slot = position % SPAN;
+    qkv += row * QKV_VECTORS + (HEADS + head) * HEAD_VECTORS;
+    IN_TURNS(i, HEAD_VECTORS) {
+        ushort key[WIDTH];
+        store_halves(rotated(qkv[i], turns[position * HEAD_VECTORS + i]), 0, (half *)key);
+        EACH(j, WIDTH) ((__global ushort *)keys)[span + (i * WIDTH + j) * SPAN + slot] = key[j];
+        store_halves(qkv[KV_HEADS * HEAD_VECTORS + i], i, values + span + slot * HEAD_SIZE);
+    }
+}
+
+// The grid is (rows, key heads).
+KERNEL remember(STATE)
+{
+    remember_head(keys, values, qkv, turns, start, get_group_id(1), get_group_id(0));
+}
+
+#define OWN_SCORES (SPAN / WIDTH / LANES)                 // vectors of a span that a lane scores
+#define OWN_OUTPUTS ((HEAD_VECTORS + LANES - 1) / LANES)  // and of a head that it sums
+
+// scores[q] = queries[q] . each key of a span.
+static inline void score(__local vec scores[][SPAN / WIDTH], __local const float *queries,
+                         __global const half *keys)
+{
+    vec sums[QUERIES][OWN_SCORES];
+    EACH(q, QUERIES) EACH(j, OWN_SCORES) sums[q][j] = 0;
+    _Pragma("unroll 8") for (int depth = 0; depth < HEAD_SIZE; ++depth) EACH(j, OWN_SCORES) {
+        const vec key = load_halves(j * LANES + LANE, keys + depth * SPAN);
+        EACH(q, QUERIES) sums[q][j] += queries[q * HEAD_SIZE + depth] * key;
+    }
+    EACH(q, QUERIES) EACH(j, OWN_SCORES) scores[q][j * LANES + LANE] = sums[q][j];
+}
+
+// sums[q] += weights[q] . the first `count` values of a span.
+static inline void blend(vec sums[][OWN_OUTPUTS], __local const float *weights,
+                         __global const half *values, int count)
+{
+    _Pragma("unroll 8") for (int slot = 0; slot < count; ++slot) EACH(j, OWN_OUTPUTS) {
+        const vec value = load_halves(min(j * LANES + LANE, HEAD_VECTORS - 1), values + slot * HEAD_SIZE);
+        EACH(q, QUERIES) sums[q][j] += weights[q * SPAN + slot] * value;
+    }
+}
+
+// Causal attention. A key head serves SHARERS query heads of each row, and a work-group takes
+// QUERIES of those queries: the grid is (rows * SHARERS / QUERIES, key heads). For a single row
+// QUERIES must be SHARERS; then no other group reads this head, and `remember` needs no launch.
+// The softmax is online: when a span raises the largest score, what was summed before it fades.
+KERNEL attend(STATE, __global vec *out, int rows)
+{
+    __local vec queries[QUERIES][HEAD_VECTORS], scores[QUERIES][SPAN / WIDTH];
+    const int key_head = get_group_id(1);
+    if (rows == 1) remember_head(keys, values, qkv, turns, start, key_head, 0);
+    if (LANES > 1) barrier(CLK_GLOBAL_MEM_FENCE);
+    int row[QUERIES], head[QUERIES];
+    vec sums[QUERIES][OWN_OUTPUTS];
+    float16 totals[QUERIES];
+    float tops[QUERIES];
+    EACH(q, QUERIES) {
+        const int query = min((int)get_group_id(0) * QUERIES + q, rows * SHARERS - 1);
+        row[q] = query / SHARERS, head[q] = key_head * SHARERS + query % SHARERS;
+        IN_TURNS(i, HEAD_VECTORS) {
+            const vec turn = turns[(*start + row[q]) * HEAD_VECTORS + i];
+            queries[q][i] = rotated(qkv[row[q] * QKV_VECTORS + head[q] * HEAD_VECTORS + i], turn) * rsqrt((float)HEAD_SIZE);
+        }
+        EACH(j, OWN_OUTPUTS) sums[q][j] = 0;
+        totals[q] = 0, tops[q] = -INFINITY;
+    }
+    const int end = *start + row[QUERIES - 1] + 1;
+    for (int first = 0; first < end; first += SPAN) {
+        const int span = span_offset(first, key_head);
+        WAIT_FOR_LANES;
+        score(scores, (__local const float *)queries, keys + span);
+        WAIT_FOR_LANES;
+        float16 weights[QUERIES][SPAN / 16];
+        EACH(q, QUERIES) {
+            float16 peaks = tops[q];
+            EACH(j, SPAN / 16) {
+                const int16 positions = first + 16 * j + (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+                const float16 seen = vload16(j, (__local const float *)scores[q]);
+                weights[q][j] = positions <= *start + row[q] ? seen : -INFINITY;
+                peaks = max(peaks, weights[q][j]);
+            }
+            // Weights below e^-60 change no sum, and as subnormals they would slow a CPU down.
+            const float top = largest_of(peaks), fade = native_exp(max(tops[q] - top, -60.0f));
+            tops[q] = top, totals[q] *= fade;
+            EACH(j, OWN_OUTPUTS) sums[q][j] *= fade;
+            EACH(j, SPAN / 16) totals[q] += weights[q][j] = native_exp(max(weights[q][j] - top, -60.0f));
+        }
+        WAIT_FOR_LANES;
+        if (LANE == 0) EACH(q, QUERIES) EACH(j, SPAN / 16) vstore16(weights[q][j], j, (__local float *)scores[q]);
+        WAIT_FOR_LANES;
+        blend(sums, (__local const float *)scores, values + span, min(SPAN, end - first));
+    }
+    EACH(q, QUERIES) EACH(j, OWN_OUTPUTS) {
+        const int i = j * LANES + LANE;
+        if (i < HEAD_VECTORS) out[(row[q] * HEADS + head[q]) * HEAD_VECTORS + i] = sums[q][j] / sum_of(totals[q]);
+    }
+}
