@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array as cl_array
 from numpy.lib.stride_tricks import sliding_window_view
 
+from clgemm.api.command_buffer import CommandBuffer
 from clgemm.api.conv2d import conv2d, pack_conv2d
 from clgemm.api.gemm import gemm
 from clgemm.api.quantized_gemm import quantized_gemm
@@ -48,6 +50,24 @@ def _requantized(queue: cl.CommandQueue) -> str | None:
     return _difference(result, np.clip(np.rint((a - 1.0) @ (b + 2.0) / 8) + 3, -128, 127))
 
 
+def _gated_experts(queue: cl.CommandQueue) -> str | None:
+    a, b, gate = _whole_numbers((3, 5, 70), (4, 70, 51), (3, 5, 51))
+    index = np.array([3, 0, 3], np.int32)
+    result = gemm(a, b, gate=gate, b_index=index, out_dtype=np.float16, queue=queue)
+    return _difference(result, (a @ b[index] * gate).astype(np.float16))
+
+
+def _command_buffer(queue: cl.CommandQueue) -> str | None:
+    first, second, up, down = _whole_numbers((37, 70), (37, 70), (70, 51), (51, 70))
+    x, *weights = (cl_array.to_device(queue, array) for array in (first, up, down))
+    commands = CommandBuffer(queue)
+    y = gemm(gemm(x, weights[0], queue=commands), weights[1], queue=commands)
+    commands.run()
+    x.set(second)
+    commands.run()
+    return _difference(y.get(), second @ up @ down)
+
+
 def _convolution(groups: int, queue: cl.CommandQueue) -> str | None:
     x, w = _whole_numbers((2, 9, 11, 16), (3, 3, 16 // groups, 16))
     result = conv2d(x, pack_conv2d(w, groups, queue), padding=1, queue=queue)
@@ -57,6 +77,8 @@ def _convolution(groups: int, queue: cl.CommandQueue) -> str | None:
 TRIALS: dict[str, Callable[[cl.CommandQueue], str | None]] = {
     "alpha, beta, bias and activation": _epilogue,
     "int8, requantized": _requantized,
+    "gate, b_index and out_dtype": _gated_experts,
+    "command buffer": _command_buffer,
     "convolution": partial(_convolution, 1),
     "depthwise convolution": partial(_convolution, 16),
 }

@@ -14,7 +14,7 @@ import numpy as np
 import pyopencl as cl
 
 from clgemm.api.gemm import gemm
-from clgemm.api.packed import pack_gguf
+from clgemm.api.pack import pack_gguf
 from clgemm.bench import exact_trials
 from clgemm.bench.verify import Reference
 from clgemm.bench.workload import Workload

@@ -9,6 +9,7 @@ import pyopencl as cl
 from clgemm.core.errors import DeviceError
 from clgemm.device.advice import failed_build_advice
 from clgemm.device.discovery import profile_of
+from clgemm.runtime.private import SelfContainedProgram
 from clgemm.runtime.sources import Source
 
 
@@ -30,7 +31,7 @@ def build(context: cl.Context, device: cl.Device, source: Source) -> Program:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = cl.Program(context, source.text).build(options, [device])
+            program = SelfContainedProgram(context, source.text).build(options, [device])
         kernel = cl.Kernel(program, source.entry)
     except cl.Error as error:
         failure = f"{source.entry} failed to build on {device.name}:\n{error}"

@@ -19,6 +19,11 @@ from clgemm.weights.formats import FORMATS
 command = import_module("clgemm.cli.check")
 
 
+class Zero(float):
+    def get(self):
+        return self
+
+
 def crash(queue):
     print("the driver's last words", flush=True)
     os.abort()
@@ -80,5 +85,5 @@ def test_every_trial_notices_a_wrong_result(queue, profile, monkeypatch):
     """The products write nothing, and the other calls return zeros."""
     monkeypatch.setattr(trials, "gemm", lambda a, b, **options: np.zeros((1, 70), np.float16))
     for name in "gemm", "quantized_gemm", "conv2d", "pack_conv2d":
-        monkeypatch.setattr(exact_trials, name, lambda *arguments, **options: 0)
+        monkeypatch.setattr(exact_trials, name, lambda *arguments, **options: Zero())
     assert [name for name, trial in trials.trials(profile).items() if not trial(queue)] == []
