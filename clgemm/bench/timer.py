@@ -1,7 +1,7 @@
 """Timing calls in turns, so that a drifting clock speed or a busy neighbour hits all alike."""
 
 import time
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from statistics import geometric_mean, median
 from typing import NamedTuple, TypeVar
 
@@ -93,6 +93,18 @@ def time_interleaved(
             turns[key].append(take_turn(contestants[key], turn, burst))
         order.reverse()
     return {key: Timing(tuple(seconds)) for key, seconds in turns.items()}
+
+
+def time_once_each(contestants: Sequence[Contestant], rounds: int) -> list[Timing]:
+    """Turns of one call, which so meets what `prepare` left and not what an earlier call did."""
+    turns: list[list[float]] = [[] for _ in contestants]
+    order = list(zip(contestants, turns, strict=True))
+    for _ in range(rounds):
+        for contestant, seconds in order:
+            contestant.prepare()
+            seconds.append(sample(contestant))
+        order.reverse()
+    return [Timing(tuple(seconds)) for seconds in turns]
 
 
 def means_by_group(values: Iterable[tuple[str, float]]) -> dict[str, float]:

@@ -8,6 +8,7 @@ import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
 
+from clgemm.api.gemm import gemm
 from clgemm.api.pack import pack, pack_gguf
 from clgemm.bench.verify import Array, Reference
 from clgemm.core import dtypes
@@ -15,7 +16,7 @@ from clgemm.core.config import GemmConfig
 from clgemm.core.errors import DeviceError, ValidationError
 from clgemm.device.discovery import profile_of
 from clgemm.selection.shapes import Shape
-from clgemm.weights.formats import BLOCK, QUANTIZERS, format_named, rounds_rows
+from clgemm.weights.formats import BLOCK, format_named, rounds_rows
 from clgemm.weights.samples import random_blocks
 
 
@@ -40,7 +41,7 @@ def require_room(shape: Shape, device: cl.Device) -> None:
             )
 
 
-def _random(rng: "np.random.Generator", shape: tuple[int, ...], name: str) -> Array:
+def random_values(rng: "np.random.Generator", shape: tuple[int, ...], name: str) -> Array:
     dtype = dtypes.BY_NAME[name]
     if dtype in dtypes.BYTES:
         return rng.integers(0, 256, shape, np.uint8).view(dtype)
@@ -69,8 +70,8 @@ class Workload:
         m, n, k, batch = shape.sizes
         rng = np.random.default_rng(shape.sizes)
         b_dtype = "float32" if shape.format else shape.b_dtype or shape.dtype
-        self._a = _random(rng, _stored_shape(batch, m, k, shape.a_order), shape.dtype)
-        self._b = _random(rng, _stored_shape(batch, k, n, shape.b_order), b_dtype)
+        self._a = random_values(rng, _stored_shape(batch, m, k, shape.a_order), shape.dtype)
+        self._b = random_values(rng, _stored_shape(batch, k, n, shape.b_order), b_dtype)
         self.host_a, self.host_b = (
             _in_order(self._a, shape.a_order),
             _in_order(self._b, shape.b_order),
@@ -79,15 +80,16 @@ class Workload:
             # Rows that int8 holds exactly, so that the usual error bound applies.
             self.host_a[:] = np.round(self.host_a * 127) / 128
             self.host_a[..., ::BLOCK] = 127 / 128
-        result = self._a.dtype if shape.format else dtypes.result_type(self._a.dtype, self._b.dtype)
-        self._blank = np.full(
-            _stored_shape(batch, m, n, shape.out_order),
-            np.nan if result in dtypes.FLOATS else np.iinfo(np.int32).min,
-            result,
-        )
         self.a = _in_order(self._upload(self._a), shape.a_order)
-        self._out = self._upload(self._blank)
+        self._allocate_out(_stored_shape(batch, m, n, shape.out_order))
         self.out = _in_order(self._out, shape.out_order)
+
+    def _allocate_out(self, sizes: tuple[int, ...]) -> None:
+        if self._a.dtype in dtypes.FLOATS:
+            self._blank = np.full(sizes, np.nan, self._a.dtype)
+        else:
+            self._blank = np.full(sizes, np.iinfo(np.int32).min, np.int32)
+        self._out = self._upload(self._blank)
 
     def _upload(self, array: Array) -> Any:
         try:
@@ -101,18 +103,25 @@ class Workload:
 
     def b(self, config: GemmConfig | None = None) -> Any:
         """B as the shape says that it is stored. If packed, then anew, in `config`'s layout."""
+        return self.new_b(config) if self.shape.packed else self.plain_b
+
+    def new_b(self, config: GemmConfig | None = None) -> Any:
+        """The same, but always in memory of its own."""
         if not self.shape.packed:
-            return self.plain_b
+            return _in_order(self._upload(self._b), self.shape.b_order)
         if not self.shape.format:
             return pack(self.plain_b, config=config, queue=self.queue)
-        format = format_named(self.shape.format)
+        format, (_, n, k, batch) = format_named(self.shape.format), self.shape.sizes
         options: dict[str, Any] = {"int8_rows": rounds_rows(self.shape.format), "config": config}
-        if format.name in QUANTIZERS:
+        if k % format.depth:
             return pack(self.host_b, format=format.name, queue=self.queue, **options)
-        _, n, k, batch = self.shape.sizes
         blocks = random_blocks(np.random.default_rng(0), format, batch * n, k)
         blocks = blocks.reshape(batch, n, -1) if batch > 1 else blocks
         return pack_gguf(blocks, format.name, self.queue, **options)
+
+    def multiply(self, b: Any, config: GemmConfig | None, queue: Any) -> None:
+        exact = not self.shape.half_math
+        gemm(self.a, b, out=self.out, mixed_precision=exact, config=config, queue=queue)
 
     @cached_property
     def reference(self) -> Reference:

@@ -20,5 +20,5 @@ from clgemm.cli.tune import tune
 def main() -> None:
     """Fast, verified matrix multiplication through OpenCL.
 
-    A shape is MxNxK, MxNxKxBATCH, or a CSV file of them.
+    A shape is MxNxK, MxNxKxBATCH, a CSV file of them, or a GGUF model.
     """

@@ -1,5 +1,8 @@
 """`clgemm explain`."""
 
+from collections import Counter
+from functools import partial
+from textwrap import fill
 from typing import Any
 
 import click
@@ -11,21 +14,12 @@ from clgemm.device.discovery import find_device, profile_of
 from clgemm.device.profiles import Profile, named_profile
 from clgemm.plan.products import plan_products
 from clgemm.runtime.launch import Launch
-from clgemm.selection.choice import Choice, choose
-from clgemm.selection.shapes import Shape
+from clgemm.selection.choice import choose
+from clgemm.selection.shapes import Shape, usable_shapes
+from clgemm.tuner.explanation import what_runs, why
 from clgemm.tuner.problems import problem_for, products_for
 
-
-def _reason(profile: Profile, choice: Choice) -> str:
-    if not choice.entry:
-        return (
-            f"no entry fits, so this is the rule for the {profile.family} family, not a measurement"
-        )
-    entry = choice.entry
-    return (
-        f"on {entry.shape} it took {common.show_time(entry.seconds)}, against the default's "
-        f"{common.show_time(entry.default_seconds)}, under {common.printable(entry.driver)}"
-    )
+MAX_SHAPES = 1000
 
 
 def _explain(profile: Profile, shape: Shape) -> dict[str, Any]:
@@ -37,8 +31,9 @@ def _explain(profile: Profile, shape: Shape) -> dict[str, Any]:
     return {
         **common.shape_json(shape),
         "device": profile.name,
+        "summary": what_runs(shape, choice.config),
+        "reason": why(profile, choice),
         "source": choice.source,
-        "reason": _reason(profile, choice),
         "config": choice.config.to_dict(),
         "launches": [step.source.entry for step in plan.steps if isinstance(step, Launch)],
         "scratch_bytes": sum(plan.scratch.values()),
@@ -54,23 +49,28 @@ def _explain(profile: Profile, shape: Shape) -> dict[str, Any]:
 @common.device_option
 @common.json_option
 def explain(shape: str, gpu: str | None, device: str | None, as_json: bool, **storage: Any) -> None:
-    """Show the config that SHAPE would run with, and why."""
+    """Say what SHAPE would run, and why."""
     listed = common.shapes_from([shape], **storage)
     if gpu is not None and device is not None:
         raise ValidationError(f"--as {gpu} and --device {device} both name a device; give one")
     profile = profile_of(find_device(device)) if gpu is None else named_profile(gpu)
-    reports = [_explain(profile, item) for item in listed]
+    if len(listed) > MAX_SHAPES:
+        raise ValidationError(f"{shape} has {len(listed)} shapes; explain takes {MAX_SHAPES}")
+    explained = usable_shapes(listed, lambda item: (item, _explain(profile, item)))
     if as_json:
-        common.echo_json(reports[0] if len(reports) == 1 else reports)
+        reports = [report for _, report in explained]
+        common.echo_json(reports[0] if len(listed) == 1 else reports)
         return
-    for item, report in zip(listed, reports, strict=True):
-        launches = report["launches"]
-        counted = (f"{name} x{launches.count(name)}" for name in dict.fromkeys(launches))
-        config = common.show_config(GemmConfig.from_dict(report))
+    paragraph = partial(fill, width=96, initial_indent="  ", subsequent_indent="  ")
+    for item, report in explained:
+        launches = (f"{name} x{count}" for name, count in Counter(report["launches"]).items())
+        name = f"{common.printable(item.name)}: " if item.name else ""
         click.echo(
-            f"{item}, {item.storage}, on {profile.name}\n"
-            f"  source    {report['source']}: {report['reason']}\n"
-            f"  config    {config}\n"
-            f"  launches  {', '.join(counted)}\n"
-            f"  scratch   {report['scratch_bytes']} bytes"
+            f"{name}{item}, {item.storage}, on {profile.name}\n"
+            f"{paragraph(report['summary'])}\n"
+            f"{paragraph(report['reason'])}\n\n"
+            f"  source    {report['source']}\n"
+            f"  config    {common.show_config(GemmConfig.from_dict(report))}\n"
+            f"  launches  {', '.join(launches)}\n"
+            f"  scratch   {report['scratch_bytes']} bytes\n"
         )

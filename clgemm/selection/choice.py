@@ -1,6 +1,6 @@
 """Which config a problem gets when the caller gave none: an entry's, or else a rule's."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -8,23 +8,21 @@ from math import log, prod
 from typing import NamedTuple
 
 from clgemm.core.config import GemmConfig, Problem, RhsInfo
-from clgemm.core.dtypes import BY_NAME
+from clgemm.core.dtypes import BY_NAME, BYTES
 from clgemm.device.profiles import Profile
 from clgemm.selection import database, heuristics
 from clgemm.selection.entries import Entry, Record, can_pack, can_run
 from clgemm.selection.lending import expected_gain, has_like_default, resized
 from clgemm.selection.shape import SIZES
 from clgemm.stages.limits import packing_faults
+from clgemm.stages.storage import WORD
 from clgemm.weights.formats import format_named, rounds_rows
-
-# Told of each problem as it is planned. Plans are cached: see runtime.engine.forget_plans.
-observers: list[Callable[[Problem], None]] = []
 
 # An entry is lent to shapes whose size ratios multiply to at most NEAR. It must have gained
 # NEAR_GAIN, and more the further it goes: gains of 15% did not survive a ratio of 1.25.
 NEAR, NEAR_GAIN = 1.5, 1.1
 # A calibrated config must have gained this much to replace a rule that it was never raced with.
-_SURE_GAIN = 1.5
+SURE_GAIN = 1.5
 _MANY_ROWS = 256  # From here on, more rows change little about which config is best.
 
 _files: ContextVar[Sequence[str] | None] = ContextVar("tuning files", default=None)
@@ -124,7 +122,7 @@ def _calibrated(
         )
         entries = [entry for entry in table.entries(profile, records) if entry.runs_on(profile)]
         for entry in sorted(entries, key=lambda e: _calibration_distance(e, problem))[:2]:
-            least = NEAR_GAIN if has_like_default(profile, entry, default) else _SURE_GAIN
+            least = NEAR_GAIN if has_like_default(profile, entry, default) else SURE_GAIN
             if problem.packed == entry.config.rhs_info and _has_new_layout(profile, entry):
                 least = 0  # The rule was not written for this layout.
             if entry.speedup < least:
@@ -135,33 +133,38 @@ def _calibrated(
     return None
 
 
-Files = Sequence[str] | None
-
-
 def choose_packing(
-    profile: Profile, n: int, k: int, dtype: str, batch: int = 1, files: Files = None
+    profile: Profile, n: int, k: int, dtype: str, batch: int = 1, run: int = 0
 ) -> RhsInfo:
     """The layout of this weight's entries, or else calibration's, or else the rule's.
 
-    If merged files disagree, the layout that gains most wins.
+    If merged files disagree, the layout that gains most wins. For a convolution's filter, `run` is
+    how many values of a patch are sure to lie side by side.
     """
-    if files is not None:
-        with using(files):
-            return choose_packing(profile, n, k, dtype, batch)
     weights = dtype if dtype in BY_NAME else format_named(dtype).name
     for entries in packed_entries(profile, n, k, weights), _calibrated_packing(profile, weights):
         gains: dict[RhsInfo, float] = {}
         for entry in entries:
             layout = entry.config.rhs_info
-            if can_pack(profile, layout, weights, n, k, batch):
+            suits = layout == _for_runs(layout, weights, run)
+            if suits and can_pack(profile, layout, weights, n, k, batch):
                 gains[layout] = gains.get(layout, 0) + log(entry.speedup)
         if gains:
             return max(gains, key=gains.__getitem__)
     layout = heuristics.packing(profile, n * batch, k, weights)
     # Each matrix of a batch starts a row of its own, which can make an image too tall.
     if layout.export_to_image and next(packing_faults(profile, layout, weights, n, k, batch), None):
-        return replace(layout, export_to_image=False)
-    return layout
+        layout = replace(layout, export_to_image=False)
+    return _for_runs(layout, weights, run)
+
+
+def _for_runs(layout: RhsInfo, weights: str, run: int) -> RhsInfo:
+    """Only evenly spaced depths let a patch's run end inside a block."""
+    if run % layout.k0 == 0:
+        return layout
+    if BY_NAME.get(weights) in BYTES:
+        return replace(layout, k0=WORD)
+    return replace(layout, transpose=False, interleave=True, export_to_image=False)
 
 
 def packed_entries(profile: Profile, n: int, k: int, weights: str) -> list[Entry]:

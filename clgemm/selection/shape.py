@@ -111,7 +111,7 @@ class Shape:
         for name in SIZES:
             yield from range_faults(name, getattr(self, name), 1)
         m, n, k, batch = map(int, self.sizes)
-        if (elements := batch * max(m * (self.patches or k), k * n, m * n)) > MAX_INDEX:
+        if (elements := batch * max(m * k, k * n, m * n)) > MAX_INDEX:
             yield f"{self} has an operand of {elements} elements; the limit is {MAX_INDEX}"
         if self.format and self.weights not in formats.QUANTIZERS:
             depth = formats.format_named(self.format).depth

@@ -7,12 +7,12 @@ import os
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from clgemm.core import dtypes
 from clgemm.core.checks import MAX_SIZE, choice_faults
@@ -21,7 +21,7 @@ from clgemm.selection.atomic import write_whole
 from clgemm.selection.shape import FORMATS, SIZES, STORAGE, TYPES, LimitError, Shape
 from clgemm.weights.formats import INT8_ROWS
 
-__all__ = ["Shape", "ShapeLike", "SkippedShapeWarning", "read_shapes", "write_shapes"]
+__all__ = ["Shape", "SkippedShapeWarning", "read_shapes", "usable_shapes", "write_shapes"]
 
 MAX_FILE_BYTES = 2**22
 MAX_ROWS = 20_000
@@ -47,6 +47,7 @@ _TYPE_NAMES = {
 _FLAGS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 ShapeLike = Shape | str | os.PathLike[str] | Sequence[int]
+Used = TypeVar("Used")
 Row = tuple[int, list[str]]  # a line number, and the cells
 
 
@@ -54,8 +55,21 @@ class SkippedShapeWarning(UserWarning):
     """One shape of a list is past a limit. The rest are used."""
 
 
-def warn_skipped(which: str, cause: object) -> None:
+def _warn_skipped(which: str, cause: object) -> None:
     warnings.warn(f"skipped {which}: {cause}", SkippedShapeWarning, stacklevel=3)
+
+
+def usable_shapes(shapes: Sequence[Shape], use: Callable[[Shape], Used]) -> list[Used]:
+    """What `use` makes of each shape. One that it refuses is skipped, unless it is the only one."""
+    used = []
+    for shape in shapes:
+        try:
+            used.append(use(shape))
+        except ValidationError as error:
+            if len(shapes) == 1:
+                raise
+            _warn_skipped(f"{shape.name} {shape}".strip(), error)
+    return used
 
 
 def read_shapes(items: ShapeLike | Iterable[ShapeLike], **storage: Any) -> list[Shape]:
@@ -148,7 +162,7 @@ def _gguf_shapes(path: Path, given: dict[str, Any]) -> Iterator[Shape]:
     for (n, k, kind), count in counts.items():
         name = names[n, k, kind]
         if kind not in TYPES + FORMATS:
-            warn_skipped(f"{path}, {name}", f"weights of type {kind} are not supported")
+            _warn_skipped(f"{path}, {name}", f"weights of type {kind} are not supported")
             continue
         # Only a prompt's last row meets the output's weights.
         uses = {1: count * REPLY_TOKENS} | ({} if name == "output" else {PROMPT_ROWS: count})
@@ -158,7 +172,7 @@ def _gguf_shapes(path: Path, given: dict[str, Any]) -> Iterator[Shape]:
                 try:
                     yield replace(shape, **given).checked()
                 except LimitError as error:
-                    warn_skipped(f"{path}, {name}", error)
+                    _warn_skipped(f"{path}, {name}", error)
 
 
 def _csv_rows(path: Path, data: bytes) -> list[Row]:
@@ -225,7 +239,7 @@ def _table_shapes(path: Path, rows: list[Row], given: dict[str, Any]) -> Iterato
                 sums = {name: total + sizes[name] for name, total in sums.items()}
                 yield _from_cells(known, given)
         except LimitError as error:
-            warn_skipped(f"{path}, line {line}", error)
+            _warn_skipped(f"{path}, line {line}", error)
         except ValidationError as error:
             raise ValidationError(f"{path}, line {line}: {error}") from None
 

@@ -5,9 +5,9 @@ from clgemm.core.config import Problem, RhsInfo
 from clgemm.core.views import Packing, View, dense
 from clgemm.device.profiles import Profile
 from clgemm.plan.matmul import products_of
-from clgemm.selection import choice
-from clgemm.selection.shapes import Shape
-from clgemm.stages.product import Product
+from clgemm.selection.choice import choose_packing
+from clgemm.selection.shape import Shape
+from clgemm.stages.product import Patches, Product
 
 
 def _view(batch: int, rows: int, columns: int, dtype: str, order: str, name: str) -> View:
@@ -30,13 +30,18 @@ def products_for(shape: Shape, layout: RhsInfo | None) -> list[Product]:
     out = _view(
         batch, m, n, "int32" if a.dtype in dtypes.BYTES else shape.dtype, shape.out_order, "out"
     )
-    return products_of(a, b, out, {}, half_math=shape.half_math)
+    products = products_of(a, b, out, {}, half_math=shape.half_math)
+    if not (run := shape.patches):
+        return products
+    # Which programs a convolution builds, and how it is launched, do not depend on its strides.
+    return [product._replace(patches=Patches(run, 1, 0, run)) for product in products]
 
 
-def problem_for(profile: Profile, shape: Shape, files: choice.Files = None) -> Problem:
+def problem_for(profile: Profile, shape: Shape) -> Problem:
     """A packed B has the layout that `pack` would give it. A side of one element has any order."""
     layout = None
     if shape.packed:
-        dtype = shape.b_dtype or shape.dtype
-        layout = choice.choose_packing(profile, shape.n, shape.k, dtype, shape.batch, files)
+        # The images of a convolution's batch share one filter.
+        matrices = 1 if shape.patches else shape.batch
+        layout = choose_packing(profile, shape.n, shape.k, shape.weights, matrices, shape.patches)
     return products_for(shape, layout)[0].problem(layout)

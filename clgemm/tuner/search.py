@@ -12,16 +12,19 @@ from heapq import nlargest
 from math import sqrt
 from statistics import median
 
+from clgemm.bench.isolation import ChildError
 from clgemm.bench.timer import Timing
 from clgemm.core.config import GemmConfig
 from clgemm.tuner.space import Candidate, Move, Space
-from clgemm.tuner.worker import CandidateError, Worker
+from clgemm.tuner.worker import Worker
 
 # A candidate's time limit: this many usual builds, or seconds if more, plus that many calls.
 BUILD_ALLOWANCE, LEAST_LIMIT, CALL_ALLOWANCE = 5, 6.0, 100
+SAMPLE_SECONDS = 0.005  # what a timing takes besides one call: emptying the cache, and a burst
 _TOO_SLOW_TO_RACE = 0.02  # seconds a call, for a config that is far behind
 _OFFERING = 5  # families whose moves are considered
 _MOST_LUCK = 2.0
+_FATIGUE = 0.85  # Each miss puts a field further back, so that every field gets its turn.
 _HOPELESS = 3e-3  # The search ends early when no move promises more.
 
 
@@ -63,13 +66,15 @@ class Search:
         self.tried: set[Hashable] = set()
         self._seeds: list[Move] = []
         self._luck: defaultdict[Hashable, float] = defaultdict(lambda: 1.0)
+        self._misses: Counter[str] = Counter()  # of each field, since a change of it last gained
 
     @property
     def best(self) -> Point:
         return self.leaders[-1]
 
     def begin(self, candidate: Candidate) -> None:
-        """Measure the config to beat. If that fails, CandidateError says why."""
+        """Measure the config to beat. If that fails, ChildError says why."""
+        self.incumbent = candidate.config  # what a winner would replace
         self._build(candidate, None)
         self.worker.check(candidate.config)
         seconds = self.worker.race([candidate.config], 3)[0].seconds
@@ -88,8 +93,8 @@ class Search:
                 )
         self._seeds.sort(key=lambda move: -move.promise)
 
-    def run(self, deadline: float) -> None:
-        while (left := deadline - time.monotonic()) > 0 and (step := self._next(left)):
+    def run(self, deadline: Callable[[], float]) -> None:
+        while (left := deadline() - time.monotonic()) > 0 and (step := self._next(left)):
             origin, move = step
             candidate = self.space.repaired(move.config, move.changed)
             if candidate and self._is_open(candidate):
@@ -100,7 +105,9 @@ class Search:
 
     def _cost(self, builds: bool) -> float:
         # A new family also needs some time for its run-time fields.
-        return 0.008 + 5 * self.best.seconds + 1.3 * builds * self.experience.usual_build
+        return (
+            3 * SAMPLE_SECONDS + 5 * self.best.seconds + 1.3 * builds * self.experience.usual_build
+        )
 
     def _luck_key(self, origin: Point | None, move: Move) -> Hashable:
         # What was learnt of a run-time field says little about it in another family.
@@ -131,6 +138,7 @@ class Search:
                     break
                 promise = standing * move.promise * self._luck.get(self._luck_key(origin, move), 1)
                 worth = promise * thrift[move.recipe not in self.experience.recipes]
+                worth *= _FATIGUE ** max((self._misses[name] for name in move.changed), default=0)
                 if promise > _HOPELESS and worth > highest:
                     chosen, highest = (origin, moves, index), worth
         return chosen and (chosen[0], chosen[1].pop(chosen[2]))
@@ -179,13 +187,15 @@ class Search:
         before = (origin or self.best).seconds
         try:
             point = self._measure(candidate)
-        except CandidateError as error:
+        except ChildError as error:
             self.failures.append(f"{candidate.config.name(self.space.problem)}: {error}")
             if candidate.programs not in self.families:
                 self.experience.broken.add(candidate.programs)
             self._luck[key] *= 0.1
             return
         gain = before / point.seconds
+        for name in move.changed:
+            self._misses[name] = 0 if gain > 1.02 else self._misses[name] + 1
         if gain > 1.02:
             self._luck[key] = min(_MOST_LUCK, 2 * sqrt(self._luck[key]))
         else:

@@ -13,8 +13,10 @@ from clgemm.core.errors import ValidationError
 from clgemm.device.profiles import Profile
 from clgemm.plan.products import plan_products
 from clgemm.runtime.launch import Group, Launch
-from clgemm.selection.shapes import Shape
+from clgemm.selection.entries import can_pack
+from clgemm.selection.shape import Shape
 from clgemm.stages.bodies import BODIES
+from clgemm.stages.bodies.body import Knobs
 from clgemm.stages.limits import config_faults
 from clgemm.tuner.problems import products_for
 
@@ -26,6 +28,12 @@ _PROMISE = {
     **{"k0": 0.6, "swap_operands": 0.4, "kernel": 0.6, "stage_lhs": 0.6},
 }
 _REPAIRS = 40
+# A body that reads quantized weights takes their layout as it finds it, and lists no knobs for it.
+_PANEL_KNOBS: Knobs = {
+    "n0": (4, 8, 16),
+    "h0": (1, 2, 4, 8, 16, 32),
+    "export_to_image": (False, True),
+}
 
 
 class Candidate(NamedTuple):
@@ -59,12 +67,21 @@ def _direction(old: Any, new: Any) -> Any:
 
 
 class Space:
-    """With `free_layout`, configs may lay a packed B out in other ways than the problem's."""
+    """With `free_layout`, configs may lay a packed B out in other ways than the problem's.
+
+    `on_cpu` says that the hardware is a CPU, even if the profile has a GPU's rules.
+    """
 
     def __init__(
-        self, profile: Profile, shape: Shape, layout: RhsInfo | None, free_layout: bool = False
+        self,
+        profile: Profile,
+        shape: Shape,
+        layout: RhsInfo | None,
+        free_layout: bool = False,
+        on_cpu: bool = False,
     ) -> None:
         self.profile, self.shape, self.free_layout = profile, shape, free_layout
+        self.on_cpu = on_cpu or profile.is_cpu
         self.problem = shape.problem(layout)
         self._products = cache(partial(products_for, shape))
         self._known: dict[GemmConfig, Candidate | None] = {}
@@ -82,6 +99,9 @@ class Space:
         problem = self.problem
         if problem.packed and self.free_layout:
             problem = problem._replace(packed=config.rhs_info)
+            weights = self.shape.weights, problem.n, problem.k, 1
+            if problem != self.problem and not can_pack(self.profile, config.rhs_info, *weights):
+                return None
         if next(config_faults(self.profile, problem, config), None):
             return None
         plan = plan_products(self.profile, self._products(problem.packed), problem.packed, config)
@@ -89,7 +109,7 @@ class Space:
         for step in plan.steps:
             if isinstance(step, Launch):
                 # PoCL compiles a kernel again for each size of work-group.
-                sized = self.profile.is_cpu and step.mode is Group.FREE
+                sized = self.on_cpu and step.mode is Group.FREE
                 programs.add((step.source, step.group if sized else None))
         return Candidate(config, (problem.packed, *plan.steps), frozenset(programs))
 
@@ -97,7 +117,7 @@ class Space:
         """The fields that a build depends on: a quick stand-in for a candidate's programs."""
         free = BODIES[config.body].free_knobs
         fixed = (value for name, value in vars(config).items() if name not in free)
-        return *fixed, config.split_k > 1, self.profile.is_cpu and config.work_group
+        return *fixed, config.split_k > 1, self.on_cpu and config.work_group
 
     def adopt(self, config: GemmConfig) -> Candidate | None:
         """A config from elsewhere, changed as little as it takes to run this problem."""
@@ -126,8 +146,12 @@ class Space:
         return next(filter(None, map(self.candidate, islice(mended, _REPAIRS))), None)
 
     def _sizes(self, config: GemmConfig) -> tuple[int, int, int]:
-        m, n, k = self.problem[:3]
+        m, n, k = self.problem.m, self.problem.n, self.problem.k
         return (n, m, k) if config.swap_operands else (m, n, k)
+
+    def _knobs(self, config: GemmConfig) -> Knobs:
+        knobs = BODIES[config.body].knobs
+        return {**knobs, **_PANEL_KNOBS} if self.shape.format else knobs
 
     def _fields(self, config: GemmConfig) -> list[str]:
         """The knobs that can be turned here and that change something."""
@@ -136,13 +160,15 @@ class Space:
             idle |= {*_LHS_LAYOUT}
         if config.kernel == "native":
             idle |= {*_RHS_LAYOUT}
+        if self.shape.format:
+            idle |= {"k0", "rhs_transpose", "rhs_interleave"}
         if self.problem.packed:
             idle |= {"swap_operands", *(() if self.free_layout else (*_RHS_LAYOUT, "n0", "k0"))}
-        return [name for name in BODIES[config.body].knobs if name not in idle]
+        return [name for name in self._knobs(config) if name not in idle]
 
     def _values(self, config: GemmConfig, name: str) -> Sequence[Any]:
         body = BODIES[config.body]
-        values: Sequence[Any] = body.knobs[name]
+        values: Sequence[Any] = self._knobs(config)[name]
         steps = *body.tile(config), body.depth_step(config)
         spans = ("item_rows", "item_columns", "depth_block")
         if name in spans and name in body.free_knobs:
@@ -150,7 +176,7 @@ class Space:
             size, step = self._sizes(config)[spans.index(name)], steps[spans.index(name)]
             cores = self.profile.compute_units
             counts = {ceil_div(size, value or size) for value in values} | {1}
-            if name != "depth_block" and self.profile.is_cpu:
+            if name != "depth_block" and self.on_cpu:
                 counts |= {cores, *(round_up(count, cores) for count in counts)}
             values = sorted({round_up(ceil_div(size, count), step) for count in counts})
         elif name == "kernel" and self.problem.packed:
@@ -162,7 +188,7 @@ class Space:
         for name in fields:
             for value in self._values(config, name):
                 far = max(1.0, _distance(getattr(config, name), value))
-                idle = name == "work_group" and self.profile.is_cpu
+                idle = name == "work_group" and self.on_cpu
                 yield (0.2 if idle else _PROMISE.get(name, 1)) / far, {name: value}
         # A tile of another shape but about the same area: either side alone would spill or idle.
         for side in ("n_blocks", "n0"):
@@ -203,6 +229,7 @@ class Space:
                 "n_blocks" in changes
                 and config.h0 == config.n_blocks
                 and "h0" in self._fields(config)
+                and not self.shape.format
             ):
                 changes["h0"] = changes["n_blocks"]  # Panels stay one tile wide.
             if changes:
@@ -213,7 +240,7 @@ class Space:
     def opening(self, name: str) -> Candidate | None:
         """A first config for a body, from its knobs and the device's limits alone."""
         knobs, plain = BODIES[name].knobs, GemmConfig()
-        if "work_group" not in knobs and not self.profile.is_cpu:
+        if "work_group" not in knobs and not self.on_cpu:
             return None  # Lone work-items could hold a GPU until its watchdog resets it.
         middle: dict[str, Any] = {
             field: getattr(plain, field)
@@ -254,7 +281,7 @@ class Space:
             factors.append(min(1.0, 0.5 + m / 64))
         if config.kernel == "reshaped":
             factors.append(min(1.0, n / 512))
-        if profile.is_cpu:
+        if self.on_cpu:
             # Whole vectors, and as many sums as the registers hold, for the fewest loads.
             lanes, across = (
                 (config.n0, config.n_blocks) if body.rhs_across else (config.k0, config.n0)

@@ -73,7 +73,17 @@ def test_explain_gives_a_config_that_gemm_takes_and_its_source(folder):
     entry = Entry(Shape(200, 512, 512), GemmConfig(m0=5), 1e-3, 2e-3, "r0p0")
     database.save(folder / "mali-g610.json", "mali-g610", [entry.to_record()])
     assert GemmConfig.from_dict(data(*arguments)) == entry.config
-    assert "tuned: on 200x512x512 it took 1.00 ms" in run(*arguments).stdout
+    words, fields = " ".join(run(*arguments).stdout.split()).split(" source ")
+    assert "tile of 5x4 sums" in words and "was tuned: there this ran 2.00x as fast" in words
+    assert "5x4x4" in fields
+
+
+def test_a_row_past_a_limit_is_named_and_the_exit_status_says_so(folder):
+    (folder / "rows.csv").write_text("m,n,k,patches\n8,8,8\n99999,99999,8\n49,64,576,192\n")
+    result = run("explain", folder / "rows.csv", "--json")
+    assert (result.exit_code, [row["m"] for row in json.loads(result.stdout)]) == (1, [8, 49])
+    assert "convolution" in json.loads(result.stdout)[1]["summary"]
+    assert "line 3: 99999x99999x8" in result.stderr
 
 
 def test_db_merges_lists_and_names_a_damaged_file(folder):
@@ -115,6 +125,7 @@ def test_ctrl_c_prints_what_is_done(monkeypatch):
         ("bench 99999x99999x99999", "the limit is"),
         ("tune 8x8x8 --budget -1", "budget=-1"),
         ("tune nothing.csv", "nothing.csv"),
+        ("tune --packed", "--packed applies to SHAPES"),
         ("explain 8x8x8 --as toaster", "toaster"),
         ("explain 4x4x200000 --dtype int8", "K=200000 could overflow"),
         ("db merge nothing.json", "cannot be read"),

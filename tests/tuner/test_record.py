@@ -1,3 +1,6 @@
+import errno
+import os
+
 import numpy as np
 import pytest
 
@@ -5,6 +8,7 @@ import clgemm
 from clgemm import Shape
 from clgemm.selection.shapes import read_shapes
 from clgemm.tuner.problems import problem_for
+from tests.support import to_device
 
 
 def test_a_recording_holds_what_tune_needs_to_meet_the_same_problems(tmp_path, queue, profile):
@@ -22,6 +26,7 @@ def test_a_recording_holds_what_tune_needs_to_meet_the_same_problems(tmp_path, q
         Shape(20, 20, 8, 2, b_order="column"),
     ]
     assert shapes == read_shapes(tmp_path / "seen.csv") == expected
+    assert [shape.count for shape in read_shapes(tmp_path / "seen.csv")] == [2, 1, 1]
     assert [Shape.of(problem_for(profile, shape)) for shape in shapes] == expected
 
 
@@ -35,3 +40,30 @@ def test_a_program_that_fails_early_does_not_empty_an_earlier_recording(tmp_path
 def test_a_path_that_cannot_be_written_is_refused_before_the_program_runs(tmp_path):
     with pytest.raises(clgemm.ValidationError, match="cannot be written"):
         clgemm.record_shapes(tmp_path / "missing" / "seen.csv").__enter__()
+
+
+def test_convolutions_and_each_run_of_a_command_buffer_are_recorded(queue, profile):
+    x, w = to_device(queue, np.ones((1, 6, 5, 8), np.float32), np.ones((3, 3, 8, 24), np.float32))
+    commands = clgemm.CommandBuffer(queue)
+    clgemm.conv2d(x, clgemm.pack_conv2d(w, queue=queue), padding=1, queue=commands)
+    with clgemm.record_shapes() as shapes:
+        for _ in range(3):
+            commands.run()
+    assert (shapes, shapes[0].count) == ([Shape(30, 24, 72, packed=True, patches=24)], 3)
+    (call,) = commands.recording.calls
+    assert problem_for(profile, shapes[0]) == call.executable.plan.choices[0][0]
+
+
+def test_the_file_stays_where_it_was_named_and_survives_a_full_disk(tmp_path, monkeypatch, queue):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    x = np.ones((8, 8), np.float32)
+    monkeypatch.chdir(tmp_path)
+    with clgemm.record_shapes("seen.csv"):
+        clgemm.gemm(x, x, queue=queue)
+        os.chdir(tmp_path.parent)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(clgemm.Error, match="No space"), clgemm.record_shapes(tmp_path / "seen.csv"):
+        clgemm.gemm(x[:4], x, queue=queue)
+    assert [read_shapes(path) for path in tmp_path.iterdir()] == [[Shape(8, 8, 8)]]

@@ -5,14 +5,14 @@ import pytest
 
 import clgemm
 from clgemm import Shape, ValidationError
+from clgemm.bench.isolation import ChildError
 from clgemm.bench.timer import Timing
 from clgemm.device.profiles import named_profile
 from clgemm.runtime.engine import forget_plans
 from clgemm.selection import database, heuristics
-from clgemm.selection.choice import choose
-from clgemm.tuner import search, session
+from clgemm.selection.choice import choose, choose_packing
+from clgemm.tuner import agenda, search, session, tuning, verdict
 from clgemm.tuner.problems import problem_for
-from clgemm.tuner.worker import CandidateError
 from tests.support import assert_product, random, to_device
 
 MALI = named_profile("mali-g610")
@@ -28,14 +28,13 @@ def folder(tmp_path, monkeypatch):
 class Simulated:
     """A Mali whose speeds a test dictates, on a clock that only its work advances."""
 
-    patience = 100.0
-
     def __init__(self, monkeypatch, seconds, wrong=lambda config: False):
         self.seconds, self.wrong, self.now, self.shape = seconds, wrong, 0.0, None
         self.built = set()
-        monkeypatch.setattr(session, "Worker", lambda device: self)
-        monkeypatch.setattr(session, "profile_of", lambda device: MALI)
-        for module in (session, search):
+        monkeypatch.setattr(tuning, "Worker", lambda device: self)
+        monkeypatch.setattr(tuning, "profile_of", lambda device: MALI)
+        monkeypatch.setattr(tuning, "is_cpu", lambda device: False)
+        for module in (agenda, session, search):
             monkeypatch.setattr(module, "time", self)
 
     def __enter__(self):
@@ -60,7 +59,7 @@ class Simulated:
 
     def check(self, config, limit=None):
         if self.wrong(config):
-            raise CandidateError("3 values are wrong")
+            raise ChildError("3 values are wrong")
 
 
 def chosen(shape):
@@ -72,7 +71,12 @@ def off(value, best):
 
 
 def test_the_search_finds_a_distant_optimum_and_gemm_gets_it(monkeypatch):
-    Simulated(monkeypatch, lambda _, c: 1e-3 * off(c.m0, 7) * off(c.k0, 16) * off(c.split_k, 2))
+    def seconds(_, c):
+        return (
+            (1e-3 if c.body == "tile" else 2e-3) * off(c.m0, 7) * off(c.k0, 16) * off(c.split_k, 2)
+        )
+
+    Simulated(monkeypatch, seconds)
     (result,) = clgemm.tune("224x256x2048", budget=30)
     assert (result.status, result.seconds) == ("saved", 1e-3)
     assert chosen(Shape(224, 256, 2048))[:2] == (result.config, "tuned")
@@ -88,7 +92,7 @@ def test_a_wrong_candidate_never_wins_however_fast(monkeypatch):
 def test_noise_alone_saves_nothing(monkeypatch, folder):
     rng = np.random.default_rng(1)
     Simulated(monkeypatch, lambda *_: 1e-3 * rng.lognormal(0, 0.3))
-    results = clgemm.tune([(m, 256, 256) for m in range(64, 72)], budget=1)
+    results = clgemm.tune([(2**power, 256, 256) for power in range(3, 11)], budget=1)
     assert {result.status for result in results} == {"default kept"}
     assert not list(folder.glob("*.json"))
 
@@ -97,13 +101,13 @@ def test_an_interrupted_run_keeps_its_work_and_a_rerun_resumes(monkeypatch):
     def seconds(shape, config):
         if shape.m == stop_at:
             raise KeyboardInterrupt
-        return 1e-3 * (off(config.k0, 8) if shape.m == 64 else 1)
+        return 1e-3 * (off(config.k0, 8) if shape.m == 600 else 1)
 
     Simulated(monkeypatch, seconds)
-    shapes, stop_at = [(64, 64, 64), (200, 64, 64), (600, 64, 64)], 600
+    shapes, stop_at = [(600, 64, 64), (200, 64, 64), (64, 64, 64)], 64
     with pytest.raises(KeyboardInterrupt):
         clgemm.tune(shapes, budget=10)
-    assert chosen(Shape(64, 64, 64)).source == "tuned"
+    assert chosen(Shape(600, 64, 64)).source == "tuned"
     stop_at = None
     statuses = [result.status for result in clgemm.tune(shapes, budget=10)]
     assert statuses == ["done before", "done before", "default kept"]
@@ -143,6 +147,67 @@ def test_shapes_that_share_a_weight_get_one_layout_that_hurts_none(monkeypatch, 
     assert layout.n0 == (default.n0 if hurts_one_row else other)
 
 
+@pytest.mark.parametrize("storage", [{"b_dtype": "q4_0_a8"}, {"packed": True, "patches": 192}])
+def test_layouts_of_quantized_weights_and_of_filters_are_tuned(monkeypatch, storage):
+    Simulated(monkeypatch, lambda _, config: 1e-3 * off(config.h0, 2))
+    shape = Shape(64, 256, 576, **storage).checked()
+    assert chosen(shape).config.h0 != 2
+    clgemm.tune(shape)
+    assert (chosen(shape).source, choose_packing(MALI, 256, 576, shape.weights).h0) == ("tuned", 2)
+
+
+def test_a_growing_context_is_tuned_as_a_few_shapes_that_serve_the_rest(monkeypatch):
+    Simulated(monkeypatch, lambda _, config: 1e-3 * off(config.k0, 16))
+    context = [Shape(3, 64, length, 3, count=30) for length in range(36, 100)]
+    weights = [Shape(1, n, 576, packed=True) for n in (512, 544, 576, 608)]
+    results = clgemm.tune(context + weights, budget=5)
+    few = [result.shape for result in results if not result.shape.packed]
+    assert (len(few), len(results), sum(shape.count for shape in few)) == (2, 6, 30 * 64)
+    assert {chosen(shape).config.k0 for shape in context} == {16}
+
+
+def test_the_costliest_come_first_and_the_time_limit_holds(monkeypatch):
+    device = Simulated(monkeypatch, lambda _, config: 1e-3 * off(config.work_group[0], 4))
+    shapes = [Shape(512, 512, 512), Shape(32, 512, 512, count=100), Shape(8, 64, 64)]
+    results = clgemm.tune(shapes, time_limit=9)
+    assert [result.shape.m for result in results] == [32, 512, 8]
+    assert [result.status for result in results] == ["saved", "saved", "out of time"]
+    assert device.now <= 9
+    statuses = [result.status for result in clgemm.tune(shapes, time_limit=9)]
+    assert statuses == ["done before", "done before", "saved"]
+
+
+def test_calibration_serves_shapes_that_it_never_saw(monkeypatch):
+    def seconds(shape, config):
+        return 1e-3 * off(config.work_group[0], 32 if shape.m > 16 else 4) ** 2
+
+    device = Simulated(monkeypatch, seconds)
+    results = clgemm.tune()
+    assert 60 < device.now <= 300
+    assert "out of time" not in {result.status for result in results}
+    for shape in [
+        Shape(1, 3000, 500),
+        Shape(700, 200, 1400),
+        Shape(90, 2000, 320, packed=True),
+        Shape(784, 64, 576, packed=True, patches=192),
+        Shape(200, 2048, 512, b_dtype="q6_k", packed=True),
+    ]:
+        config, source, _ = chosen(shape)
+        assert source == "calibrated", shape
+        assert config.work_group[0] == (32 if shape.m > 16 else 4), shape
+    assert chosen(Shape(700, 200, 1400, a_order="column")).source == "heuristic"
+
+
+def test_calibration_keeps_a_rule_if_the_gain_does_not_carry_over(monkeypatch):
+    def seconds(shape, config):
+        default = heuristics.choose(MALI, problem_for(MALI, shape))
+        return 1e-3 if config == default else 0.8e-3 if shape.n % 64 == 0 else 1.2e-3
+
+    Simulated(monkeypatch, seconds)
+    assert {result.status for result in clgemm.tune(budget=1)} == {"default kept"}
+    assert chosen(Shape(256, 768, 768)).source == "heuristic"
+
+
 def test_output_leaves_the_users_entries_alone(monkeypatch, tmp_path_factory):
     Simulated(monkeypatch, lambda _, config: 1e-3 * off(config.k0, 16))
     output = tmp_path_factory.mktemp("out")
@@ -156,7 +221,7 @@ def test_output_leaves_the_users_entries_alone(monkeypatch, tmp_path_factory):
 def test_a_device_whose_default_is_wrong_fails_that_shape_only(monkeypatch):
     device = Simulated(monkeypatch, lambda *_: 1e-3, wrong=lambda _: device.shape.m == 64)
     results = clgemm.tune(["64x64x64", "65x64x64"], budget=1)
-    assert [result.status for result in results] == ["failed", "default kept"]
+    assert [result.status for result in results] == ["default kept", "failed"]
 
 
 def test_bad_arguments_are_refused_before_any_search(monkeypatch, folder):
@@ -167,6 +232,7 @@ def test_bad_arguments_are_refused_before_any_search(monkeypatch, folder):
         ({"dtype": "float64"}, "dtype='float64'"),
         ({"queue": "gpu"}, "queue='gpu'"),
         ({"output": 3}, "output=3"),
+        ({"time_limit": -1}, "time_limit=-1"),
     ]:
         with pytest.raises(ValidationError, match=cause):
             clgemm.tune("8x8x8", **options)
@@ -178,9 +244,9 @@ def test_bad_arguments_are_refused_before_any_search(monkeypatch, folder):
 
 def test_is_faster_needs_a_margin_and_nearly_every_round():
     rival = Timing((1.0,) * 12)
-    assert session.is_faster(Timing((0.9,) * 11 + (1.5,)), rival)
-    assert not session.is_faster(Timing((0.99,) * 12), rival)
-    assert not session.is_faster(Timing((0.5, 0.5, 1.1) * 4), rival)
+    assert verdict.is_faster(Timing((0.9,) * 11 + (1.5,)), rival)
+    assert not verdict.is_faster(Timing((0.99,) * 12), rival)
+    assert not verdict.is_faster(Timing((0.5, 0.5, 1.1) * 4), rival)
 
 
 def test_a_real_device_confirms_a_winner_and_gemm_runs_it(monkeypatch, queue, profile, rng):

@@ -13,6 +13,7 @@ SHAPES = [
     Shape(1, 896, 4864, b_order="column"),
     Shape(4, 1024, 64, 8, dtype="float16", packed=True),
     Shape(128, 256, 256, dtype="int8"),
+    Shape(196, 64, 576, packed=True, patches=192),
 ]
 
 
@@ -25,7 +26,7 @@ def neighbours(space, config):
 @pytest.mark.parametrize("gpu", [None, "adreno-740"])
 def test_every_move_can_run_and_keeps_a_packed_layout(profile, gpu, shape):
     profile = named_profile(gpu) if gpu else profile
-    problem = problem_for(profile, shape, ())
+    problem = problem_for(profile, shape)
     space = Space(profile, shape, problem.packed)
     openings = [found.config for found in map(space.opening, BODIES) if found]
     for start in (heuristics.choose(profile, problem), *openings):
