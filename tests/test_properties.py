@@ -14,8 +14,10 @@ import clgemm
 from clgemm.core.config import VECTOR_WIDTHS, Problem
 from clgemm.selection import heuristics
 from clgemm.stages.bodies import BODIES
+from clgemm.weights.formats import INT8_ROWS
 from tests import support
 from tests.paths import draw_config, gpu_fields
+from tests.stages.bodies.test_groups import rounded
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Guarded, assert_product
 
 INT8, UINT8, INT32 = map(np.dtype, ("int8", "uint8", "int32"))
@@ -79,9 +81,11 @@ class Draw(Random):
 def gemm_cases(draw, profile, most_unrolled):
     (a_type, b_type), body = draw.choice(PAIRS), draw.choice([None, *BODIES])
     integer, orders = a_type.kind in "iu", [draw.choice(ORDERS) for _ in range(3)]
-    quantized = not integer and (body == "groups" or draw.maybe(0.15))
+    quantized = not integer and (body in ("groups", "rounded") or draw.maybe(0.15))
     format = draw.choice(("q8_0", "q4_0")) if quantized else None
-    problem = Problem(99, 99, 99, 1, a_type.name, format or b_type.name, *orders)
+    int8_rows = quantized and body == "rounded"
+    b_name = f"{format}{INT8_ROWS}" if int8_rows else format or b_type.name
+    problem = Problem(99, 99, 99, 1, a_type.name, b_name, *orders)
     if format:
         problem = problem._replace(packed=heuristics.packing(profile, 99, 99, format))
     config = body and draw_config(
@@ -122,8 +126,9 @@ def gemm_cases(draw, profile, most_unrolled):
             given["bias"] = bias.array
         scalars = {} if integer else {"alpha": draw.scalar(), "beta": draw.scalar() * has_c}
         if packs:
-            given["b"] = clgemm.pack(right.array, format=format, config=config)
+            given["b"] = clgemm.pack(right.array, format=format, int8_rows=int8_rows, config=config)
             b = given["b"].to_numpy() if format else b
+            a = rounded(a) if int8_rows and a.size else a
         given |= scalars | {"out": out.array}
         if config and draw.maybe(0.3):
             free = {name: BODIES[body].knobs[name] for name in BODIES[body].free_knobs}

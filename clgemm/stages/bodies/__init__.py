@@ -5,6 +5,7 @@ from clgemm.stages.bodies.body import Body
 from clgemm.stages.bodies.dot_body import DotBody
 from clgemm.stages.bodies.groups_body import GroupsBody
 from clgemm.stages.bodies.local_body import LocalBody
+from clgemm.stages.bodies.rounded_body import RoundedBody
 from clgemm.stages.bodies.tensor_body import TensorBody
 from clgemm.stages.bodies.tile_body import TileBody
 
@@ -13,6 +14,7 @@ BODIES: dict[str, Body] = {
     "blocked": BlockedBody(),
     "dot": DotBody(),
     "groups": GroupsBody(),
+    "rounded": RoundedBody(),
     "local": LocalBody(),
     "tensor": TensorBody(),
 }
