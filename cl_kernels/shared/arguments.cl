@@ -9,6 +9,9 @@ typedef struct {
     int indexed;            // the step between the matrices that an index picks from
 } view_t;
 
+// One side of an image whose patches reach into padding: see staging.cl.
+typedef struct { int size, outputs, stride, dilation, before; } border_t;
+
 typedef struct {
     int first_column, end_column, first_row, end_row, first_slice, end_slice;  // the window
     int m, n, k, inner_batch;
@@ -19,4 +22,5 @@ typedef struct {
     int zero;                                  // always 0: added to a constant, it hides it from the compiler
     view_t lhs, rhs, addend, bias, gate, index, out;
     float alpha, beta, activation_a, activation_b;
+    border_t down, across;
 } problem_t;

@@ -51,6 +51,16 @@ class Patches(NamedTuple):
     tap_row: int = 0  # and to the filter's next row
 
 
+class Border(NamedTuple):
+    """One side of an image whose patches reach into padding: border_t."""
+
+    size: int = 0  # 0 where every patch lies inside the image
+    outputs: int = 0
+    stride: int = 0
+    dilation: int = 0
+    before: int = 0
+
+
 class Split(NamedTuple):
     """K cut into `splits` parts of `depth`, whose outputs are `stride` apart."""
 
@@ -101,6 +111,8 @@ class Product(NamedTuple):
     matrix_index: Access = ABSENT  # picks one of `choices` matrices of the `indexed` operand
     choices: int = 0
     terms: Terms | None = None
+    down: Border = Border()  # Only a body that `reads_padding` heeds these two.
+    across: Border = Border()
 
     @property
     def is_integer(self) -> bool:
@@ -161,5 +173,7 @@ class Product(NamedTuple):
             index=self.matrix_index,
             out=self.out,
             alpha=1,
+            down=self.down,
+            across=self.across,
             **self.patches._asdict(),
         )

@@ -35,6 +35,7 @@ class Body(ABC):
     lhs_across: ClassVar[bool] = True
     rhs_across: ClassVar[bool] = True
     reads_images: ClassVar[bool] = False
+    reads_padding: ClassVar[bool] = False  # whether patches may reach past the image, into zeros
     reads_quantized: ClassVar[bool] = False
     # Whether, by weights with int8 rows, it reads the A that round_rows.cl writes.
     reads_rounded_rows: ClassVar[bool] = False
