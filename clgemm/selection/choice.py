@@ -1,14 +1,16 @@
 """Which config a problem gets when the caller gave none: an entry's, or else a rule's."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from math import log, prod
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from clgemm.core.config import GemmConfig, Problem, RhsInfo
 from clgemm.core.dtypes import BY_NAME, BYTES
+from clgemm.core.errors import Error
 from clgemm.device.profiles import Profile
 from clgemm.selection import database, heuristics
 from clgemm.selection.entries import Entry, Record, can_pack, can_run
@@ -25,6 +27,7 @@ NEAR, NEAR_GAIN = 1.5, 1.1
 SURE_GAIN = 1.5
 _MANY_ROWS = 256  # From here on, more rows change little about which config is best.
 
+Made = TypeVar("Made")
 _files: ContextVar[Sequence[str] | None] = ContextVar("tuning files", default=None)
 
 
@@ -42,6 +45,21 @@ def using(files: Sequence[str]) -> Iterator[None]:
         yield
     finally:
         _files.reset(token)
+
+
+def despite_entries(attempt: Callable[[], Made]) -> Made:
+    """`attempt()`, which plans and builds. If that fails only with the entries, do without them.
+
+    Only a driver can tell that it will not build an entry's program.
+    """
+    try:
+        return attempt()
+    except Error as error:
+        cause = str(error)
+    with using(()):
+        made = attempt()
+    warnings.warn(f"a tuning entry is passed over: {cause:.300}", database.TuningWarning, 2)
+    return made
 
 
 def _tables(profile: Profile) -> list[database.Table]:
