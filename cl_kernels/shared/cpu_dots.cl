@@ -97,12 +97,20 @@ INLINE short_vec widen_bytes(word_vec words, bool is_signed, bool odd)
 }
 #endif
 
+// Where the instruction wants B's other sign, flipping its top bits gives it that. The excess that
+// this adds is the same for every column, so a body may sum it once for a row and take it off.
+#if defined(NATIVE_SIGNS) && !NATIVE_SIGNS
+#define FLIPS_SIGNS 1
+INLINE int_vec add_flipped_dots(int_vec sums, uint a, word_vec b) { return add_native_dots(sums, a, b ^ TOP_BITS); }
+INLINE int_vec add_excess(int_vec sums, uint a) { return add_native_dots(sums, a, TOP_BITS); }
+#endif
+
 INLINE int_vec add_cpu_dots(int_vec sums, uint a, word_vec b)
 {
-#ifdef NATIVE_SIGNS
-    if (NATIVE_SIGNS) return add_native_dots(sums, a, b);
-    // Flipping B's top bits gives it the other sign. What that adds is the same for every column.
-    return add_native_dots(sums, a, b ^ TOP_BITS) - add_native_dots(0, a, TOP_BITS);
+#if FLIPS_SIGNS
+    return add_flipped_dots(sums, a, b) - add_excess(0, a);
+#elif defined(NATIVE_SIGNS)
+    return add_native_dots(sums, a, b);
 #elif X86_DOTS && SMALL_CODES && LHS_SIGNED
     // Two such products cannot saturate.
     return sums + pmaddwd(pmaddubsw(as_bytes(b), as_bytes((word_vec)a)), __builtin_astype((word_vec)0x10001, short_vec));

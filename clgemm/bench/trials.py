@@ -75,6 +75,7 @@ def _bodies(profile: Profile) -> Trials:
         _RAGGED,
         Shape(37, 51, 70, dtype="float16"),
         Shape(5, 70, _DEPTH, b_dtype="q8_0", packed=True),
+        Shape(5, 70, _DEPTH, b_dtype=f"q8_0{INT8_ROWS}", packed=True),
     )
     for body in BODIES:
         for shape in shapes:

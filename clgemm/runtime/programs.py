@@ -10,7 +10,7 @@ from clgemm.core.errors import DeviceError
 from clgemm.device.advice import failed_build_advice
 from clgemm.device.discovery import profile_of
 from clgemm.runtime.private import SelfContainedProgram
-from clgemm.runtime.sources import Source
+from clgemm.runtime.sources import Source, read_kernel
 
 
 @dataclass(slots=True)
@@ -27,11 +27,13 @@ class Program:
 
 def build(context: cl.Context, device: cl.Device, source: Source) -> Program:
     """Compile a source. pyopencl, or the driver itself, keeps the binary on disk."""
-    options = f"{source.options} {profile_of(device).build_options}"
+    profile = profile_of(device)
+    options = f"{source.options} {profile.build_options}"
+    text = read_kernel("arm64") + source.text if profile.instructions.arm64 else source.text
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
-            program = SelfContainedProgram(context, source.text).build(options, [device])
+            program = SelfContainedProgram(context, text).build(options, [device])
         kernel = cl.Kernel(program, source.entry)
     except cl.Error as error:
         failure = f"{source.entry} failed to build on {device.name}:\n{error}"

@@ -1,8 +1,6 @@
 """CI also runs the whole of `clgemm check`, on the embedded device."""
 
 import json
-import os
-import time
 from importlib import import_module
 
 import numpy as np
@@ -15,6 +13,7 @@ from clgemm.device.profiles import NAMED_PROFILES
 from clgemm.selection.shape import TYPES, Shape
 from clgemm.stages.bodies import BODIES
 from clgemm.weights.formats import FORMATS
+from tests.cli.stand_in_trials import crash, hang, sound, wrong
 
 command = import_module("clgemm.cli.check")
 
@@ -22,23 +21,6 @@ command = import_module("clgemm.cli.check")
 class Zero(float):
     def get(self):
         return self
-
-
-def crash(queue):
-    print("the driver's last words", flush=True)
-    os.abort()
-
-
-def hang(queue):
-    time.sleep(600)
-
-
-def sound(queue):
-    return None
-
-
-def wrong(queue):
-    return "1 of 2 values are wrong"
 
 
 def run(*arguments):
