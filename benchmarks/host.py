@@ -79,6 +79,61 @@ def repeated():
         _report_calls(name, [call] * 40 * BURST, most)
 
 
+def _ratio(calls, others):
+    """The median of a few turns each, with the device held back."""
+    return median(_microseconds(calls, True) / _microseconds(others, True) for _ in range(5))
+
+
+def fronts():
+    a, b = _operands(1, 250, 256)
+    cache, weights = cl_array.zeros(queue, (40 * BURST, 250), np.float32), clgemm.pack(b)
+    moving = [partial(clgemm.gemm, a, weights, out=cache[i : i + 1]) for i in range(len(cache))]
+    report(
+        "a view at a new offset over a repeated call",
+        _ratio(moving, moving[:1] * len(moving)),
+        most=1.3,
+    )
+
+    x, bytes_ = (
+        cl_array.zeros(queue, (1, 8, 8, 16), np.float32),
+        cl_array.zeros(queue, (8, 256), np.int8),
+    )
+    taps, codes = (
+        clgemm.pack_conv2d(np.ones((3, 3, 16, 16), np.float32)),
+        clgemm.pack(np.ones((256, 256), np.int8)),
+    )
+    scales = {
+        "a_scale": 0.5,
+        "a_zero_point": 3,
+        "b_scale": np.ones(256, np.float32),
+        "out_scale": 2.0,
+    }
+    plain = [partial(clgemm.gemm, a, weights)] * len(moving)
+    for name, call in (
+        ("conv2d", partial(clgemm.conv2d, x, taps, padding=1)),
+        ("quantized_gemm", partial(clgemm.quantized_gemm, bytes_, codes, **scales)),
+    ):
+        report(
+            f"a repeated {name} over a repeated gemm", _ratio([call] * len(plain), plain), most=1.5
+        )
+
+
+def commands():
+    """Chains of products by different weights, against the same kernels launched by hand."""
+    for count in 10, 300:
+        chain, (x, b) = clgemm.CommandBuffer(queue), _operands(1, 64, 64)
+        for _ in range(count):
+            x = clgemm.gemm(x, clgemm.pack(b), queue=chain)
+        chain.run().wait()
+
+        def bare(launches=chain.recording.commands):
+            for kernel, global_size, local_size in launches:
+                cl.enqueue_nd_range_kernel(queue, kernel, global_size, local_size)
+
+        ratio = _ratio([chain.run] * 2 * BURST, [bare] * 2 * BURST)
+        report(f"CommandBuffer.run of {count} launches over bare ones", ratio, most=2)
+
+
 def unseen():
     for axis, name in enumerate("MNK"):
         shapes = (np.roll((size, 64, 64), axis).tolist() for size in range(1, 4097))
@@ -110,4 +165,4 @@ def growth():
         report(f"memory at ten times {name}", larger / size, most=10)
 
 
-run_sections(repeated, unseen, start, growth)
+run_sections(repeated, fronts, commands, unseen, start, growth)

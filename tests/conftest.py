@@ -73,6 +73,16 @@ def foreign(queue):
     yield cl.CommandQueue(context)
 
 
+@pytest.fixture(params=["in order", "out of order"])
+def any_queue(request, queue):
+    """Another queue in the default context."""
+    unordered = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    properties = unordered if request.param == "out of order" else 0
+    if properties & ~queue.device.queue_properties:
+        pytest.skip("the device has no such queue")
+    return cl.CommandQueue(queue.context, queue.device, properties)
+
+
 @pytest.fixture
 def engine(queue):
     return engine_for(queue.context, queue.device)

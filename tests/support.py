@@ -4,6 +4,7 @@ import math
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import ml_dtypes
@@ -39,6 +40,12 @@ def to_device(queue, *arrays):
     """One pyopencl array for each NumPy array. None stays None."""
     placed = [None if x is None else cl_array.to_device(queue, x) for x in arrays]
     return placed if len(placed) > 1 else placed[0]
+
+
+def assert_held_back(queue, event):
+    queue.flush()
+    time.sleep(0.05)
+    assert event.command_execution_status > cl.command_execution_status.COMPLETE
 
 
 def _bytes_of(array):

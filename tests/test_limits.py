@@ -69,6 +69,24 @@ def test_more_than_one_allocation_holds_is_refused(pretend, enqueued):
     assert not enqueued
 
 
+@pytest.mark.parametrize("kind", ["float32", "int8", "q4_0"])
+def test_weights_larger_than_one_allocation_just_work(pretend, rng, kind):
+    dtype, format = ("float32", kind) if kind == "q4_0" else (kind, None)
+    a, b = random(rng, (2, 3, 256), dtype), random(rng, (2, 256, 1001), dtype)
+    pretend(max_allocation=2**18)
+    weights = clgemm.pack(b, format=format)
+    assert len(weights.shards) > 1 and max(shard.nbytes for shard in weights.shards) <= 2**18
+    assert format or np.array_equal(weights.to_numpy(), b)
+    if kind == "int8":
+        scales = np.arange(1.0, 1002)
+        result = clgemm.quantized_gemm(a, weights, a_zero_point=5, a_scale=1, b_scale=scales)
+        np.testing.assert_allclose(result, (a - 5.0) @ b * scales, rtol=1e-6)
+    else:
+        bias, index = random(rng, 1001), np.array([1, 0])
+        result = clgemm.gemm(a, weights, bias=bias, b_index=index)
+        assert_product(result, a, weights.to_numpy()[index], bias=bias)
+
+
 def test_offsets_past_2_to_the_31_bytes_are_right(multiply, rng, profile):
     """Only the pages that hold the operands are ever touched."""
     if profile.max_allocation < 2**32 + 2**20:

@@ -23,6 +23,7 @@ from clgemm.runtime.images import Export
 from clgemm.runtime.ledger import Use
 from clgemm.runtime.memory import is_borrowed, place
 from clgemm.runtime.plans import Job, Plan, Planner
+from clgemm.selection.choice import despite_entries
 
 Operands = dict[str, Operand]
 # Kernels read at most this many bytes at once, so offsets this far apart share a plan.
@@ -76,7 +77,7 @@ def prepare(engine: Engine, planner: Planner, options: Hashable, operands: Opera
         plan, extents = make_plan(engine.profile, job, bool(out and out.context))
         return Prepared(engine.build(job, plan), extents)
 
-    return engine.remember(known, make)
+    return engine.remember(known, lambda: despite_entries(make))
 
 
 def check_operands(

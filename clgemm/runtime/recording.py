@@ -31,13 +31,13 @@ class Recording:
         self.engine = engine
         self.calls: list[Call | UserLaunch] = []
         self.scratch = Scratch(engine.context, engine.profile)
-        self._commands: list[Command] | None = None
+        self.commands: list[Command] = []  # empty until the first run
 
     def add(self, call: Call | UserLaunch) -> None:
         with LEDGER.lock:
             if isinstance(call, Call):
                 self.scratch.provide(call.executable.plan.scratch)
-            self._commands = None
+            self.commands = []
             self.calls.append(call)
 
     def _prepare(self) -> list[Command]:
@@ -66,7 +66,7 @@ class Recording:
         self._events = self._written + self._read
         self._last: Events = []
         self._seen = [self._last] * len(written) + [[] for _ in self._read]
-        self._commands = commands
+        self.commands = commands
         return commands
 
     def run(self, queue: cl.CommandQueue, wait: Events, trace: Events | None = None) -> cl.Event:
@@ -77,7 +77,7 @@ class Recording:
                 if isinstance(call, Call):
                     observer(call.executable.plan)
         with LEDGER.lock:
-            commands = self._commands or self._prepare()
+            commands = self.commands or self._prepare()
             changed = []
             if self._events != self._seen:
                 pairs = zip(self._events, self._seen, strict=True)

@@ -11,7 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 import clgemm
 from clgemm import GemmConfig, ValidationError
-from tests.support import Guarded, assert_product, random, to_device, to_host
+from tests.support import Guarded, activate, assert_product, random, to_device, to_host
 
 SIGNS = list(product((np.int8, np.uint8), repeat=2))
 PLAIN = {
@@ -170,3 +170,79 @@ def test_refusals(change, message):
     operands = {"a": np.ones((2, 40000), np.int8), "b": np.ones((40000, 3), np.int8)}
     with pytest.raises(ValidationError, match=message):
         clgemm.quantized_gemm(**operands | PLAIN | change)
+
+
+def test_zero_points_without_scales_give_matmulintegers_sums(rng):
+    a, b = random(rng, (3, 3), np.uint8), random(rng, (3, 3), np.int8)
+    inputs = {"a": a, "b": b, "a_zero_point": np.uint8(42), "b_zero_point": np.int8(-26)}
+    theirs = run_onnx(ReferenceEvaluator, "MatMulInteger", inputs, np.int32)
+    np.testing.assert_array_equal(clgemm.quantized_gemm(**inputs), theirs, strict=True)
+
+
+@pytest.mark.parametrize("on_device", [False, pytest.param(True, marks=pytest.mark.every_driver)])
+def test_scales_by_row_and_by_column_of_a_batch(queue, rng, on_device):
+    a, b = random(rng, (2, 5, 24), np.uint8), random(rng, (2, 24, 21), np.int8)
+    bias = random(rng, 21)
+    p = {
+        "a_scale": rng.uniform(0.01, 0.02, (2, 5, 1)).astype(np.float32),
+        "a_zero_point": random(rng, 5, np.uint8),
+        "b_scale": rng.uniform(0.01, 0.02, (2, 1, 21)).astype(np.float32),
+        "b_zero_point": random(rng, (2, 1, 21), np.int8),
+    }
+    sums = (a - p["a_zero_point"][:, None].astype(int)) @ (b - p["b_zero_point"].astype(int))
+    real = sums * p["a_scale"].astype(float) * p["b_scale"]
+    placed = {name: to_device(queue, x) for name, x in p.items()} if on_device else p
+    result = clgemm.quantized_gemm(a, clgemm.pack(b), bias, activation="gelu", **placed)
+    assert result.dtype == np.float32
+    np.testing.assert_allclose(result, activate(real + bias, "gelu"), rtol=1e-5, atol=1e-5)
+
+    out = {"out_scale": np.array(0.125, np.float32), "out_zero_point": np.array(-3, np.int8)}
+    placed |= {name: to_device(queue, x) for name, x in out.items()} if on_device else out
+    codes = clgemm.quantized_gemm(a, b, **placed)
+    assert codes.dtype == np.int8
+    assert np.abs(codes - np.clip(real * 8 - 3, -128, 127)).max() < 0.501
+
+
+def test_an_activation_applies_before_the_output_is_quantized(rng):
+    a, b = random(rng, (5, 24), np.int8), random(rng, (24, 21), np.int8)
+    p = {"a_scale": 2**-6, "b_scale": 2**-6, "out_scale": 2**-4, "out_zero_point": np.uint8(9)}
+    real = np.clip(a.astype(int) @ b / 2**12, 0, 6)
+    result = clgemm.quantized_gemm(a, b, activation="bounded_relu", **p)
+    assert np.array_equal(result, np.rint(real * 16) + 9) and result.max() == 105
+    halves = clgemm.quantized_gemm(a, b, a_scale=2**-6, b_scale=2**-6, out_dtype=np.float16)
+    assert np.array_equal(halves, (a.astype(int) @ b / 2**12).astype(np.float16))
+
+
+def test_changed_scales_are_seen_and_bad_ones_on_the_device_stay_in_the_output(queue):
+    a, scales = np.ones((2, 4), np.int8), np.ones(2, np.float32)
+    for value in 1, 3:
+        scales[:] = value
+        assert (clgemm.quantized_gemm(a, a.T, a_scale=1, b_scale=scales) == 4 * value).all()
+    bad, out = to_device(queue, np.float32([np.nan, np.inf])), Guarded.empty(queue, (2, 2), np.int8)
+    clgemm.quantized_gemm(a, a.T, a_scale=1, b_scale=bad, out_scale=1, out=out.array)
+    assert out.get().tolist() == [[-128, 127]] * 2
+
+
+@pytest.mark.parametrize("b_zero_point", [0, 1])
+def test_a_packed_b_takes_any_depth_that_a_plain_one_does(b_zero_point):
+    a, b = np.full((1, 40_000), 3, np.int8), np.full((40_000, 2), 255, np.uint8)
+    result = clgemm.quantized_gemm(a, clgemm.pack(b), a_zero_point=-1, b_zero_point=b_zero_point)
+    assert (result == 40_000 * 4 * (255 - b_zero_point)).all()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"a_scale": 1}, "a_scale needs b_scale"),
+        ({"out_scale": 1}, "out_scale needs a_scale"),
+        ({"a_scale": 1, "b_scale": 1, "out_zero_point": 0}, "out_zero_point needs out_scale"),
+        ({"activation": "relu"}, "pass both operands' scales"),
+        ({"out_dtype": np.float32}, "without scales, the result has type float32; use int32"),
+        (PLAIN | {"bias": np.ones(2, np.float32)}, "bias has type float32; use int32"),
+        (PLAIN | {"out_scale": [1, 1]}, r"out_scale has shape \(2,\); use one value"),
+    ],
+)
+def test_scales_that_do_not_go_together(given, message, enqueued):
+    with pytest.raises(ValidationError, match=message):
+        clgemm.quantized_gemm(np.ones((2, 4), np.int8), np.ones((4, 2), np.int8), **given)
+    assert not enqueued

@@ -17,19 +17,18 @@ import clgemm
 from clgemm.runtime import engine as engines
 from clgemm.runtime import ledger, memory, programs, scratch
 from clgemm.runtime.sources import Source
-from tests.support import FLOAT16, FLOAT32, assert_product, random, run_python, to_device
+from tests.support import (
+    FLOAT16,
+    FLOAT32,
+    assert_held_back,
+    assert_product,
+    random,
+    run_python,
+    to_device,
+)
 
-UNORDERED = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 # Packs both sides and splits K, so it uses every kind of scratch.
 STAGED = clgemm.GemmConfig("reshaped", 2, 2, 2, split_k=2)
-
-
-@pytest.fixture(params=[0, UNORDERED], ids=["in order", "out of order"])
-def line(request, queue):
-    """Another queue."""
-    if request.param & ~queue.device.queue_properties:
-        pytest.skip("the device has no such queue")
-    return cl.CommandQueue(queue.context, queue.device, request.param)
 
 
 def pair(rng, dtype=FLOAT32):
@@ -44,43 +43,39 @@ def written_later(queue, values, gate):
     return array
 
 
-def assert_held_back(queue, event):
-    queue.flush()
-    time.sleep(0.05)
-    assert event.command_execution_status > cl.command_execution_status.COMPLETE
-
-
 @pytest.mark.parametrize("late", ["a", "b", "c", "out", "wait_for"])
-def test_a_call_waits_for_events_and_does_not_block(multiply, line, rng, gate, late):
+def test_a_call_waits_for_events_and_does_not_block(multiply, any_queue, rng, gate, late):
     shapes = {"a": (37, 23), "b": (23, 51), "c": (37, 51), "out": (37, 51)}
     values = {name: random(rng, shape, multiply.dtype) for name, shape in shapes.items()}
     if late == "b" and multiply.path.pack:
         gate.open()  # Weights are quantized on the host, so that call has to wait.
-    multiply(**values, queue=line).finish()  # Compiling would hide a launch that came too early.
-    given = {**values, "out": to_device(line, values["out"])}
+    multiply(
+        **values, queue=any_queue
+    ).finish()  # Compiling would hide a launch that came too early.
+    given = {**values, "out": to_device(any_queue, values["out"])}
     if late == "wait_for":
         given[late] = [gate.event]
     else:
-        given[late] = written_later(line, values[late], gate)
-    arguments = multiply.arguments(**given, queue=line)
+        given[late] = written_later(any_queue, values[late], gate)
+    arguments = multiply.arguments(**given, queue=any_queue)
     assert clgemm.gemm(**arguments) is given["out"]
     if gate.event.command_execution_status:
-        assert_held_back(line, given["out"].events[-1])
+        assert_held_back(any_queue, given["out"].events[-1])
     gate.open()
     assert_product(given["out"], values["a"], multiply.used(values["b"]), values["c"])
 
 
-def test_a_chain_of_calls_needs_no_wait(line, rng):
+def test_a_chain_of_calls_needs_no_wait(any_queue, rng):
     x, b = random(rng, (37, 23)), random(rng, (23, 23)) / 5
-    chain, weights = to_device(line, x, b)
+    chain, weights = to_device(any_queue, x, b)
     for _ in range(30):
         chain, x = clgemm.gemm(chain, weights, config=STAGED), x @ b
     np.testing.assert_allclose(chain.get(), x, atol=1e-3 * abs(x).max())
 
 
-def test_many_writes_to_one_output_do_not_block(line, rng, gate):
+def test_many_writes_to_one_output_do_not_block(any_queue, rng, gate):
     a, b = pair(rng)
-    left, right, out = to_device(line, a, b, np.zeros((37, 51), np.float32))
+    left, right, out = to_device(any_queue, a, b, np.zeros((37, 51), np.float32))
     out.events.append(gate.event)
     for _ in range(64):
         clgemm.gemm(left, right, out, out=out)
@@ -88,22 +83,22 @@ def test_many_writes_to_one_output_do_not_block(line, rng, gate):
     np.testing.assert_allclose(out.get() / 64, a @ b, atol=1e-4)
 
 
-def test_a_held_back_call_does_not_hold_up_another_queue(queue, line, rng, gate):
+def test_a_held_back_call_does_not_hold_up_another_queue(queue, any_queue, rng, gate):
     a, b = pair(rng)
-    held = clgemm.gemm(*to_device(line, a, b), config=STAGED, wait_for=[gate.event])
+    held = clgemm.gemm(*to_device(any_queue, a, b), config=STAGED, wait_for=[gate.event])
     free = clgemm.gemm(*to_device(queue, -a, b), config=STAGED)
     assert_product(free, -a, b)
     gate.open()
     assert_product(held, a, b)
 
 
-def test_scratch_is_not_reused_too_early(multiply, line, rng):
+def test_scratch_is_not_reused_too_early(multiply, any_queue, rng):
     a, b = pair(rng, multiply.dtype)
-    arguments, queues = multiply.arguments(a, b), (multiply.queue, line)
+    arguments, queues = multiply.arguments(a, b), (multiply.queue, any_queue)
     scales = [2.0 ** (i % 7) for i in range(200)]
     results = [
         clgemm.gemm(**arguments | {"a": cl_array.Array(queues[i % 2], a.shape, a.dtype, data=data)})
-        for i, data in enumerate(filled(line, a * scale) for scale in scales)
+        for i, data in enumerate(filled(any_queue, a * scale) for scale in scales)
     ]
     first = results[0].get()
     assert_product(first, a, multiply.used(b))
@@ -116,10 +111,10 @@ def filled(queue, values):
     return cl.Buffer(queue.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=values)
 
 
-def test_pooled_inputs_may_be_dropped_at_once(queue, line, rng, gate):
+def test_pooled_inputs_may_be_dropped_at_once(queue, any_queue, rng, gate):
     (a, b), pool = pair(rng), MemoryPool(ImmediateAllocator(queue))
     pooled = (cl_array.to_device(queue, x, pool) for x in (a, b))
-    result = clgemm.gemm(*pooled, queue=line, wait_for=[gate.event])
+    result = clgemm.gemm(*pooled, queue=any_queue, wait_for=[gate.event])
     takers = [cl_array.to_device(queue, np.zeros_like(x), pool) for x in (a, b)]
     gate.open()
     assert_product(result, a, b)
@@ -140,13 +135,13 @@ def test_scratch_is_reused_and_no_larger_than_the_job(queue, rng, engine, monkey
 
 def test_caches_tell_contexts_and_types_apart(queue, foreign, rng):
     for dtype in FLOAT32, FLOAT16, FLOAT32:
-        for line in queue, foreign:
+        for other in queue, foreign:
             a, b = pair(rng, dtype)
-            assert_product(clgemm.gemm(*to_device(line, a, b)), a, b)
+            assert_product(clgemm.gemm(*to_device(other, a, b)), a, b)
 
 
 def test_eight_threads_build_each_program_once(foreign, monkeypatch):
-    line, start = foreign, Barrier(8)
+    other, start = foreign, Barrier(8)
     built, build = Counter(), programs.build
 
     def counted(context, device, source):
@@ -155,10 +150,10 @@ def test_eight_threads_build_each_program_once(foreign, monkeypatch):
 
     def work(seed):
         a, b = pair(np.random.default_rng(seed))
-        on_device = to_device(line, a, b)
+        on_device = to_device(other, a, b)
         start.wait()
         results = [clgemm.gemm(*on_device, config=config) for config in (None, STAGED) * 20]
-        for result in (*results, clgemm.gemm(a, b, queue=line)):
+        for result in (*results, clgemm.gemm(a, b, queue=other)):
             assert_product(result, a, b)
 
     monkeypatch.setattr(programs, "build", counted)
@@ -228,13 +223,13 @@ print(sum(isinstance(x, (engine.Engine, cl.Context)) for x in gc.get_objects()))
 
 @pytest.mark.every_driver
 def test_a_result_written_on_another_queue_arrives_without_a_flush(queue, rng):
-    (a, b), line = pair(rng), cl.CommandQueue(queue.context)
+    (a, b), other = pair(rng), cl.CommandQueue(queue.context)
     left, right, out = to_device(queue, a, b, np.zeros((37, 51), np.float32))
     whole = clgemm.Gemm().configure(left, right, out=out)
     for start in (
-        lambda: clgemm.gemm(left, right, out=out, queue=line),
-        lambda: clgemm.gemm(left, right, out=out, queue=line, wait_for=[]),
-        lambda: whole.run(line),
+        lambda: clgemm.gemm(left, right, out=out, queue=other),
+        lambda: clgemm.gemm(left, right, out=out, queue=other, wait_for=[]),
+        lambda: whole.run(other),
     ):
         start()
         deadline = time.monotonic() + 120
