@@ -1,43 +1,84 @@
-// Copies NHWC images of any strides into a frame of zeros. Elements are moved as bits, as VALUE_T.
+// Copies NHWC images of any strides into a frame. Elements are moved as bits, as VALUE_T.
 //
 // The target has p.m rows to an image, and each is one run of p.n elements. Its first pixel is
-// (-top, -left) of the source, p.lhs, whose `plane` steps down one row.
+// (-top, -left) of the source, p.lhs, whose `plane` steps down one row. The frame holds zeros. If
+// `fill` is not null, elements are words, and each byte of the frame holds the integer at p.rhs.
 //
-// Option: ALIGNED, if p.n is a multiple of N0.
+// Options:
+//   ALIGNED        the target's rows start at multiples of N0
+//   FILL_T         the type that `fill` points to
+//   GATHERS_WORDS  The source counts bytes and the target words. Each group of `group_bytes`
+//                  channels starts a new word, and the bytes that complete its last hold anything.
 
-typedef struct { int height, width, channels, top, left; } frame_t;
+typedef struct { int height, width, channels, top, left, group_bytes, target_offset; } frame_t;
 
 #define WRITE_VECTOR(type, width, value, pointer) WRITE(type, width, value, pointer, true)
 
-INLINE value_vec load_framed(problem_t p, frame_t f, __global const value_t *line, int column)
+#if GATHERS_WORDS
+typedef uchar element_t;
+
+INLINE value_t load_element(problem_t p, frame_t f, __global const uchar *pixel, uint word)
 {
-    const int first = column - f.left * f.channels;
-    if (p.lhs.column == 1 && first >= 0 && first + N0 <= f.width * f.channels) {
-        if (p.lhs.row == f.channels) return vload_vec(0, line + first);
-        const int x = first / f.channels, channel = first % f.channels;
-        if (channel + N0 <= f.channels) return vload_vec(0, line + x * p.lhs.row + channel);
-    }
-    if (first + N0 <= 0 || first >= f.width * f.channels) return 0;
+    const uint group_words = (f.group_bytes + 3) / 4, group = word / group_words;
+    const int first = group * f.group_bytes, skipped = (word - group * group_words) * 4;
+    uint bytes = 0;
+    UNROLL for (int i = 0; i < 4; ++i) bytes |= (uint)pixel[(first + min(skipped + i, f.group_bytes - 1)) * p.lhs.column] << 8 * i;
+    return bytes;
+}
+#else
+typedef value_t element_t;
+
+INLINE value_t load_element(problem_t p, frame_t f, __global const value_t *pixel, int channel)
+{
+    return pixel[channel * p.lhs.column];
+}
+#endif
+
+// N0 elements of a row, from `first`, which counts from the first pixel of the source.
+INLINE value_vec load_framed(problem_t p, frame_t f, __global const element_t *row, int first, value_t border)
+{
+    const int end = f.width * f.channels;
     value_t lanes[N0];
+#if !GATHERS_WORDS
+    if (p.lhs.column == 1 && first >= 0 && first + N0 <= end) {
+        if (p.lhs.row == f.channels) return vload_vec(0, row + first);
+        const int x = first / f.channels, channel = first % f.channels;
+        if (channel + N0 <= f.channels) return vload_vec(0, row + x * p.lhs.row + channel);
+    }
+#elif ON_CPU
+    // A photo's pixels are read as unaligned words, which end up to three pixels further on.
+    if (f.channels == 1 && p.lhs.column == 1 && p.lhs.row > 0 && first >= 0 && first + N0 + 3 <= end) {
+        UNROLL for (int i = 0; i < N0; ++i) lanes[i] = LOOSE(__global, uint, row + (first + i) * p.lhs.row);
+        return vload_vec(0, lanes);
+    }
+#endif
+    if (first + N0 <= 0 || first >= end) return border;
     UNROLL for (int i = 0; i < N0; ++i) {
         const uint x = (uint)(first + i) / f.channels, channel = (uint)(first + i) % f.channels;
-        lanes[i] = first + i >= 0 && x < f.width ? line[(int)x * p.lhs.row + (int)channel * p.lhs.column] : 0;
+        lanes[i] = first + i >= 0 && x < f.width ? load_element(p, f, row + (int)x * p.lhs.row, channel) : border;
     }
     return vload_vec(0, lanes);
 }
 
-__kernel void pad(problem_t p, frame_t f, __global const value_t *restrict source, __global value_t *restrict target)
+#if ON_CPU
+// The group size keeps Intel's compiler from vectorizing across work-items.
+__attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16)))
+#endif
+__kernel void pad(problem_t p, frame_t f, __global const element_t *restrict source,
+                  __global const FILL_T *restrict fill, __global value_t *restrict target)
 {
     const int first_column = p.first_column + get_global_id(0) * p.item_columns;
     const int first_row = p.first_row + get_global_id(1) * p.item_rows, image = p.first_slice + get_global_id(2);
     if (image >= p.end_slice) return;
     const int end_column = min(first_column + p.item_columns, min(p.end_column, p.n));
+    const value_t border = fill ? (fill[p.rhs.offset] & 255u) * 0x01010101u : 0;
     for (int row = first_row; row < min(first_row + p.item_rows, min(p.end_row, p.m)); ++row)
         for (int column = first_column; column < end_column; column += N0) {
             const int y = row - f.top;
-            value_vec values = 0;
-            if ((uint)y < f.height) values = load_framed(p, f, source + (batch_offset(p.lhs, image, 0) + y * p.lhs.plane), column);
-            __global value_t *to = target + ((image * p.m + row) * p.n + column);
+            value_vec values = border;
+            if ((uint)y < f.height)
+                values = load_framed(p, f, source + (batch_offset(p.lhs, image, 0) + y * p.lhs.plane), column - f.left * f.channels, border);
+            __global value_t *to = target + (f.target_offset + (image * p.m + row) * p.n + column);
 #if ALIGNED
             WRITE_VECTOR(VALUE_T, N0, values, to);
 #else

@@ -1,9 +1,6 @@
-import dataclasses
 import itertools
 
 import numpy as np
-import onnx
-import onnxruntime
 import pyopencl as cl
 import pytest
 from hypothesis import given, settings
@@ -12,61 +9,20 @@ from hypothesis import strategies as st
 import clgemm
 from clgemm.core.config import Problem
 from clgemm.device.profiles import NAMED_PROFILES, named_profile
-from clgemm.plan import convolution
+from clgemm.plan import convolution, patches
 from clgemm.runtime.engine import engine_for, forget_plans
 from clgemm.selection import choice
 from clgemm.stages import depthwise
 from clgemm.stages.limits import config_faults
+from tests.convolutions import FAMILIES, assert_convolution, pairs, plan_for, run_onnx, zeros
 from tests.support import (
     BFLOAT16,
     FLOAT16,
     FLOAT32,
     Guarded,
-    assert_product,
     random,
     to_device,
-    to_host,
 )
-
-
-def assert_convolution(
-    result, x, w, bias=None, *, stride=1, padding=0, dilation=1, groups=1, residual=None, **rest
-):
-    """Holds `result` to the product of NumPy's im2col with the weights, group by group."""
-    (sy, sx), (dy, dx) = np.broadcast_to(stride, 2), np.broadcast_to(dilation, 2)
-    sides = [
-        np.broadcast_to(side, 2) for side in ([padding] * 2 if np.isscalar(padding) else padding)
-    ]
-    reach = (w.shape[0] - 1) * dy + 1, (w.shape[1] - 1) * dx + 1
-    padded = np.pad(x.astype(np.float64), [(0, 0), *sides, (0, 0)])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, reach, (1, 2))
-    patches = windows[:, ::sy, ::sx, :, ::dy, ::dx].transpose(0, 1, 2, 4, 5, 3)
-    result, pixels = to_host(result), patches.shape[:3]
-    assert (result.shape, result.dtype) == ((*pixels, w.shape[3]), x.dtype)
-
-    def by_group(array, rows):
-        return array.reshape(rows, groups, array.shape[-1] // groups).swapaxes(0, 1)
-
-    m, k = np.prod(pixels), np.prod(w.shape[:3])
-    a = patches.reshape(m, *w.shape[:2], groups, w.shape[2]).transpose(3, 0, 1, 2, 4)
-    terms = np.zeros(result.shape)
-    for term in (bias, residual):
-        terms += 0 if term is None else term.astype(np.float64)
-    operands = a.reshape(groups, m, k), by_group(w, k), by_group(terms, m)
-    assert_product(by_group(result, m), *operands, **rest)
-
-
-@pytest.fixture(params=["own", "mobile"])
-def family(request, queue, monkeypatch):
-    """Plans for the device as it is, and as if it were a mobile GPU."""
-    engine = engine_for(queue.context, queue.device)
-    if request.param == "mobile":
-        profile = dataclasses.replace(engine.profile, family="unknown", launch_work=2**16)
-        monkeypatch.setattr(engine, "profile", profile)
-    forget_plans()
-    yield
-    forget_plans()
-
 
 ODD = {"stride": (2, 3), "padding": ((2, 0), (1, 4)), "dilation": (3, 2)}
 CASES = {
@@ -89,7 +45,11 @@ CASES = {
 
 @pytest.mark.parametrize("packed", [False, True], ids=["plain", "packed"])
 @pytest.mark.parametrize("case", CASES)
-def test_views_give_numpys_result_and_touch_nothing_else(queue, rng, family, case, packed):
+@pytest.mark.parametrize("family", FAMILIES)
+def test_views_give_numpys_result_and_touch_nothing_else(
+    queue, rng, pretend, profile, family, case, packed
+):
+    plan_for(family, pretend, profile)
     x_shape, w_shape, options = CASES[case]
     x, w, bias = random(rng, x_shape), random(rng, w_shape), random(rng, w_shape[3:])
     shape = onnx_convolution(x, w, **options).shape
@@ -107,6 +67,20 @@ def test_views_give_numpys_result_and_touch_nothing_else(queue, rng, family, cas
     assert_convolution(out.get(), x, w, bias, residual=residual, activation="relu", **options)
 
 
+@pytest.mark.parametrize("stride", [1, 2])
+@pytest.mark.parametrize(
+    ("shape", "padding"),
+    [((2, 17, 19, 40), 1), ((1, 5, 16, 48), ((0, 3), (0, 1))), ((1, 3, 15, 20), ((2, 0), (1, 0)))],
+)
+def test_the_depthwise_layers_of_mobile_networks(queue, rng, shape, padding, stride):
+    x, w, bias = random(rng, shape), random(rng, (3, 3, 1, shape[3])), random(rng, shape[3])
+    options = {"stride": stride, "padding": padding, "groups": shape[3]}
+    out = Guarded.empty(queue, onnx_convolution(x, w, **options).shape, pad=3, margin=65)
+    operands = (Guarded(queue, values, pad=1).array for values in (x, w, bias))
+    clgemm.conv2d(*operands, activation="relu", out=out.array, **options)
+    assert_convolution(out.get(), x, w, bias, activation="relu", **options)
+
+
 @pytest.mark.every_driver
 @pytest.mark.parametrize("groups", [1, 20])
 def test_padding_and_ragged_edges(queue, rng, groups):
@@ -115,29 +89,8 @@ def test_padding_and_ragged_edges(queue, rng, groups):
     assert_convolution(result, x, w, padding=1, groups=groups)
 
 
-def onnx_convolution(x, w, stride=1, padding=0, dilation=1, groups=1):
-    sides = np.array(
-        [np.broadcast_to(s, 2) for s in ([padding] * 2 if np.isscalar(padding) else padding)]
-    )
-    node = onnx.helper.make_node(
-        "Conv",
-        ["x", "w"],
-        ["y"],
-        strides=np.broadcast_to(stride, 2).tolist(),
-        dilations=np.broadcast_to(dilation, 2).tolist(),
-        pads=sides.T.ravel().tolist(),
-        group=groups,
-    )
-    *inputs, y = (
-        onnx.helper.make_tensor_value_info(n, onnx.TensorProto.FLOAT, None) for n in "xwy"
-    )
-    graph = onnx.helper.make_graph([node], "conv", inputs, [y])
-    model = onnx.helper.make_model_gen_version(
-        graph, opset_imports=[onnx.helper.make_opsetid("", 17)]
-    )
-    feed = {"x": x.transpose(0, 3, 1, 2).copy(), "w": w.transpose(3, 2, 0, 1).copy()}
-    session = onnxruntime.InferenceSession(model.SerializeToString())
-    return session.run(None, feed)[0].transpose(0, 2, 3, 1)
+def onnx_convolution(x, w, **options):
+    return run_onnx("Conv", [x, w.transpose(3, 2, 0, 1)], **options)
 
 
 @pytest.mark.parametrize("case", ["odd geometry", "groups", "narrow groups", "multiplier"])
@@ -147,9 +100,6 @@ def test_arguments_mean_what_they_do_in_onnx(rng, case):
     result = clgemm.conv2d(x, w, **options)
     assert isinstance(result, np.ndarray)
     np.testing.assert_allclose(result, onnx_convolution(x, w, **options), atol=1e-4)
-
-
-pairs = lambda low, high: st.tuples(st.integers(low, high), st.integers(low, high))  # noqa: E731
 
 
 @settings(max_examples=150)
@@ -221,14 +171,14 @@ def test_sizes_of_zero(rng, shape, prepare):
 
 @pytest.mark.parametrize("strip", [2**12, 2**15])
 def test_scratch_is_one_strip(queue, rng, monkeypatch, strip):
-    monkeypatch.setattr(convolution, "STRIP_BYTES", strip)
+    monkeypatch.setattr(patches, "STRIP_BYTES", strip)
     forget_plans()
     x, w, bias = random(rng, (5, 21, 6, 16)), random(rng, (3, 3, 16, 16)), random(rng, 16)
     options = {"stride": (2, 1), "padding": 1, "activation": "relu"}
     options["residual"] = random(rng, (5, 11, 1, 16))
     assert_convolution(clgemm.conv2d(x, w, bias, **options), x, w, bias, **options)
     (plan,) = engine_for(queue.context, queue.device).plans.values()
-    assert 0 < plan.executable.plan.scratch[convolution.PADDED_X] <= strip < x.nbytes
+    assert 0 < plan.executable.plan.scratch[patches.PADDED_X] <= strip < x.nbytes
 
 
 @pytest.mark.parametrize("margin", [64, 65])
@@ -282,10 +232,6 @@ def test_waits_for_events_without_blocking(queue, rng):
     finally:
         gate.set_status(cl.command_execution_status.COMPLETE)
     assert_convolution(result, x, w, padding=1)
-
-
-def zeros(*shape, dtype=np.float32):
-    return np.zeros(shape, dtype)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,59 @@
+// What the kernels that walk over NHWC images share. To the epilogue, such a kernel's columns are
+// channels, its rows are the pixels of one output row, and its batch levels are the image and that row.
+//
+// Options: with INTEGER, LHS_SIGNED and RHS_SIGNED. 8-bit values are multiplied as floats, which is
+// exact for the sums of up to 256 products that the host allows.
+
+// How a filter slides along one side of the input. `before` pixels of padding lie in front of it.
+typedef struct { int size, taps, stride, dilation, before; } axis_t;
+
+typedef struct { axis_t y, x; } axes_t;
+
+// A GPU's work-item takes one step. Told so, its compiler keeps no loop state in registers.
+#define EACH_STEP(i, first, end, step) for (int i = first; i < end && (ON_CPU || i == first); i += step)
+
+#if ON_CPU
+// The group size keeps Intel's compiler from vectorizing across work-items.
+#define WALKING_KERNEL __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16))) __kernel void
+// A loop around `finish`. Its ragged edges take a CPU long to compile, so there it stays a loop.
+#define EACH_RESULT(i, count) NO_UNROLL for (int i = 0; i < count; ++i)
+#else
+#define WALKING_KERNEL __kernel void
+#define EACH_RESULT(i, count) UNROLL for (int i = 0; i < count; ++i)
+#endif
+
+#define as_sums(floats) JOIN(JOIN(convert_, SUM_T), N0)(floats)
+
+#define DEFINE_LOAD_NUMBERS(width) DEFINE_LOAD_NUMBERS_(width)
+#define DEFINE_LOAD_NUMBERS_(width)                                                                \
+    INLINE float##width load_numbers##width(source_t from, int type, bool is_signed, bool aligned) \
+    {                                                                                              \
+        if (type == BITS8 && is_signed) return convert_float##width(READ(char, width, from, aligned)); \
+        return load##width(from, type, aligned);                                                   \
+    }
+DEFINE_LOAD_NUMBERS()
+DEFINE_LOAD_NUMBERS(N0)
+#define load_numbers_vec JOIN(load_numbers, N0)
+
+// What to take off the input's values and the filter's, for the channels from `start`. The host
+// gives such a kernel no sums of rows or columns, so the epilogue takes off nothing more.
+typedef struct { float_vec lhs, rhs; } zero_points_t;
+
+INLINE zero_points_t load_zero_points(problem_t p, job_t job, int start)
+{
+#if REQUANTIZE
+    const lanes_t lanes = lanes_from(p, start, start);
+    return (zero_points_t){to_real(term_at(job.terms.a_zero, A_ZERO, 0, lanes)),
+                           to_real(term_at(job.terms.b_zero, B_ZERO, 0, lanes))};
+#else
+    return (zero_points_t){(float_vec)0, (float_vec)0};
+#endif
+}
+
+// The job of the output row that is `rows` further down.
+INLINE job_t job_below(problem_t p, job_t job, int rows)
+{
+    job.out = AT(job.out, OUT_TYPE, rows * p.out.inner);
+    job.addend = AT(job.addend, ADDEND_TYPE, rows * p.addend.inner);
+    return job;
+}

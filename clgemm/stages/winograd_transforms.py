@@ -1,0 +1,67 @@
+"""Winograd's input and output transforms: see cl_kernels/convolution/winograd.cl."""
+
+from dataclasses import replace
+
+from clgemm.core.checks import ceil_div, round_up
+from clgemm.device.profiles import Profile
+from clgemm.runtime.launch import Argument
+from clgemm.runtime.sources import Options, Source
+from clgemm.stages.epilogue import EPILOGUE_FILES, Epilogue, epilogue_arguments, reduce_width
+from clgemm.stages.nhwc import AXES, Axis
+from clgemm.stages.product import ABSENT, Product
+from clgemm.stages.storage import STORAGE
+from clgemm.stages.window import Geometry, Stage, Window
+from clgemm.stages.winograd_filters import FAR, NEAR
+
+_FILES = ("common", *EPILOGUE_FILES, "pixels", "winograd")
+
+
+def _stage(
+    profile: Profile,
+    product: Product,
+    tile: int,
+    tiles: range,
+    arguments: tuple[Argument, ...],
+    is_input: bool,
+) -> Stage:
+    n0 = reduce_width(profile) if profile.is_cpu else 2  # A GPU's registers hold no more.
+    aligned = not profile.is_cpu and product.n % n0 == 0
+    options: Options = Epilogue.of(profile, product, n0 if aligned else 1).options() | {
+        "VALUE_T": "float",
+        "SUM_T": "float",
+        "N0": n0,
+        "INPUT_TRANSFORM": is_input,
+        "TILE": tile,
+        "NEAR": f"{NEAR}f",
+        "FAR": f"{FAR}f",
+        "LHS_TYPE": STORAGE[product.lhs.dtype],
+        "RHS_ALIGNED": aligned,
+    }
+    if profile.is_cpu:
+        share = ceil_div(len(tiles), profile.compute_units)
+        geometry = Geometry(share, round_up(product.n, n0), 0, (1, 1))
+    else:
+        geometry = Geometry(1, 1 if is_input else n0, 0, (32, 2))
+    return Stage(
+        Source.of("winograd_input" if is_input else "winograd_output", _FILES, options),
+        product.pack(geometry.item_rows, geometry.item_columns),
+        arguments,
+        replace(Window.covering(product.n, 1, 1, geometry.item_columns, 1), rows=tiles),
+        geometry,
+        geometry.item_columns * (tile + 2) ** 3,
+        scaled=not is_input,
+    )
+
+
+def input_stage(
+    profile: Profile, product: Product, axes: tuple[Axis, Axis], tile: int, tiles: range
+) -> Stage:
+    """From the image `product.lhs` to the points `product.rhs`."""
+    arguments = AXES.pack(y=axes[0], x=axes[1]), product.lhs.slot, product.rhs.slot
+    return _stage(profile, product.without_epilogue(ABSENT), tile, tiles, arguments, True)
+
+
+def output_stage(profile: Profile, product: Product, tile: int, tiles: range) -> Stage:
+    """From the sums at the points, `product.rhs`, to the finished result."""
+    arguments = product.rhs.slot, *epilogue_arguments(product)
+    return _stage(profile, product._replace(lhs=ABSENT), tile, tiles, arguments, False)
