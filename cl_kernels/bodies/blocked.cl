@@ -13,8 +13,15 @@
 // after the last rows its next columns.
 #define SWEEPS_ROWS (!STAGE_RHS && !RHS_GROUP && RHS_X_STEP == 1)
 
-// Unrolled, a loop that also converts B spills its sums.
-#if STAGE_RHS && !INTEGER
+// See cpu_dots.cl: the sums of a row start at minus its excess.
+#if INTEGER && FLIPS_SIGNS
+#define add_products add_flipped_dots
+#else
+#define add_products multiply_add
+#endif
+
+// Unrolled, a loop spills its sums if it also converts B, and on Arm in any case.
+#if STAGE_RHS && !INTEGER && !ON_ARM64
 #define UNROLL_DEPTH _Pragma("unroll 2")
 #else
 #define UNROLL_DEPTH NO_UNROLL
@@ -26,6 +33,7 @@ typedef struct {
     __local const value_t *strip;
     __local const value_vec *panel;
     int first_k, end_k;
+    sum_t start[M0];
     source_t ahead;
     long ahead_step;
 } tile_t;
@@ -50,7 +58,7 @@ INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
 {
     sum_vec sums[M0][N_BLOCKS];
 #define EACH_SUM UNROLL for (int i = 0; i < M0; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (i < rows && j < blocks)
-    EACH_SUM sums[i][j] = 0;
+    EACH_SUM sums[i][j] = t->start[i];
     __local const value_t *strip = t->strip;
     __local const value_vec *panel = t->panel;
     source_t ahead = t->ahead;
@@ -70,7 +78,7 @@ INLINE void add_tile(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
             UNROLL for (int i = 0; i < M0; ++i) if (i < rows) {
                 const value_t a = STAGE_LHS ? strip[i * p.depth_block]
                                             : load(AT(t->a[i], LHS_TYPE, a_offset), LHS_TYPE, false);
-                UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (j < blocks) sums[i][j] = multiply_add(sums[i][j], a, b[j]);
+                UNROLL for (int j = 0; j < N_BLOCKS; ++j) if (j < blocks) sums[i][j] = add_products(sums[i][j], a, b[j]);
             }
             a_offset += depth_step(LHS, p.lhs);
             b_offset += depth_step(RHS, p.rhs);
@@ -87,6 +95,21 @@ INLINE void add_rows(__local sum_vec *saved, problem_t p, const tile_t *t, bool 
     if (N_BLOCKS > 1 && columns <= N0) add_tile(saved, p, t, resume, rows, 1);
     else if (N_BLOCKS > 2 && columns <= HALF_BLOCKS * N0) add_tile(saved, p, t, resume, rows, HALF_BLOCKS);
     else add_tile(saved, p, t, resume, rows, N_BLOCKS);
+}
+
+INLINE void start_rows(tile_t *t, problem_t p)
+{
+    sum_vec excess[M0];
+    UNROLL for (int i = 0; i < M0; ++i) excess[i] = 0;
+#if INTEGER && FLIPS_SIGNS
+    for (int k = t->first_k; k < t->end_k;) {
+        const int end = is_linear(LHS) ? run_end(LHS, p, k, t->end_k) : k + 1;
+        NO_UNROLL for (long offset = depth_offset(LHS, p.lhs, p, k); k < end; ++k, offset += depth_step(LHS, p.lhs))
+            UNROLL for (int i = 0; i < M0; ++i)
+                excess[i] = add_excess(excess[i], load(AT(t->a[i], LHS_TYPE, offset), LHS_TYPE, false));
+    }
+#endif
+    UNROLL for (int i = 0; i < M0; ++i) t->start[i] = 0 - excess[i].x;
 }
 
 INLINE void stage_lhs(__local value_t *strip, problem_t p, const tile_t *t)
@@ -209,6 +232,7 @@ __kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
             const int rows = min(M0, end_row - row);
             locate_block(t.a, LHS, p.lhs, a, row, p.m);
             if (STAGE_LHS) stage_lhs(strip, p, &t);
+            start_rows(&t, p);
             t.panel = panels;
             for (int column = first_column; column < end_column; column += TILE_COLUMNS) {
                 if (!STAGE_RHS) UNROLL for (int j = 0; j < N_BLOCKS; ++j)

@@ -93,6 +93,7 @@ def test_every_narrow_value_is_read_and_rounded_as_numpy_does(dtype):
     np.testing.assert_allclose(result, expected, rtol=0, atol=2.0**-125)  # GPUs may flush less
 
 
+@pytest.mark.phone_features
 def test_half_arithmetic_is_permitted(rng):
     a, b = random(rng, (37, 23), FLOAT16), random(rng, (23, 51), FLOAT16)
     assert_product(gemm(a, b, mixed_precision=False), a, b, half_sums=True)

@@ -50,10 +50,12 @@ def test_a_small_beta_is_not_dropped(multiply):
     assert only_value(multiply, FLOAT32, 1, 0, 1, 1e6, beta=1e-6) == pytest.approx(1)
 
 
+@pytest.mark.phone_features
 def test_scalars_are_not_rounded_to_half(multiply):
     assert only_value(multiply, FLOAT16, 16, 256, 256, alpha=1e-8) == near(0.010486)
 
 
+@pytest.mark.phone_features
 def test_half_sums_do_not_stall(multiply):
     assert only_value(multiply, FLOAT16, 4096, 1, 1) == near(4096)
 
