@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING
 
 from clgemm import layout
 from clgemm.api.command_buffer import CommandBuffer
-from clgemm.api.conv2d import PackedFilter, conv2d, pack_conv2d
+from clgemm.api.conv2d import conv2d
+from clgemm.api.conv_transpose2d import conv_transpose2d
 from clgemm.api.encoders import MatrixMultiplication, MatrixVectorMultiplication
+from clgemm.api.filters import PackedFilter, pack_conv2d
 from clgemm.api.gemm import gemm
 from clgemm.api.gemm_object import Gemm
 from clgemm.api.matmul_kernels import (
@@ -16,6 +18,7 @@ from clgemm.api.matmul_kernels import (
 )
 from clgemm.api.pack import pack, pack_gguf
 from clgemm.api.packed import PackedMatrix, QuantizedMatrix
+from clgemm.api.quantized_conv2d import quantized_conv2d
 from clgemm.api.quantized_gemm import quantized_gemm
 from clgemm.api.reshape_kernels import ReshapeLhsKernel, ReshapeRhsKernel
 from clgemm.api.warm_up import warm_up
@@ -61,12 +64,14 @@ __all__ = [
     "VectorDescriptor",
     "Window",
     "conv2d",
+    "conv_transpose2d",
     "default_queue",
     "gemm",
     "layout",
     "pack",
     "pack_conv2d",
     "pack_gguf",
+    "quantized_conv2d",
     "quantized_gemm",
     "record_shapes",
     "release_scratch",
