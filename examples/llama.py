@@ -1,5 +1,6 @@
 """A Llama network on the device. Each step of it is one run of a command buffer."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import groupby
@@ -101,8 +102,9 @@ class Llama:
             f"-DWIDTH={gcd(16, file.head_size, SPAN // self.lanes)}"
         )
         source = Path(__file__).with_suffix(".cl").read_text()
-        program = cl.Program(self.queue.context, source).build(options)
-        return program
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)  # Some drivers report success.
+            return cl.Program(self.queue.context, source).build(options)
 
     def record(self, count: int) -> tuple[cl_array.Array, clgemm.CommandBuffer]:
         """The input for `count` tokens' embeddings, and the commands that make logits of it."""
