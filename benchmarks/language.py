@@ -86,9 +86,9 @@ def products(matrices: list[clgemm.PackedMatrix]) -> Contestant:
 
 def weight_products(network: Llama) -> None:
     """The one product has the type and the depth of the feed-forward weights."""
-    matrices = [m for b in network.blocks for m in (*b.qkv, b.output, b.up, b.gate, b.down)]
+    matrices = [m for b in network.blocks for m in (*b.qkv, b.output, *b.gate_up, b.down)]
     matrices.append(network.head)
-    size, like = sum(matrix.nbytes for matrix in matrices), network.blocks[0].up
+    size, like = sum(matrix.nbytes for matrix in matrices), network.blocks[0].gate_up[0]
     blocks = random_blocks(rng, format_named(like.format), like.shape[1], like.shape[0])
     tall = np.tile(blocks, (round(size / like.nbytes), 1))
     whole = clgemm.pack_gguf(tall, like.format, int8_rows=True)

@@ -34,11 +34,14 @@ class ModelFile:
         self.sharers = self.heads // self.kv_heads  # query heads that read one key head
         self.words = self.shape("token_embd")[0]
         self._check_tensors()
-        if self.hidden % 16 or self.head_size % 2 or self.heads % self.kv_heads:
-            raise ModelError(
-                f"{path} has rows of {self.hidden}, {self.heads} heads of {self.head_size} and "
-                f"{self.kv_heads} for keys; this example needs multiples of 16, 2 and the key heads"
-            )
+        for name, size, step in (
+            ("embedding_length", self.hidden, 16),
+            ("feed_forward_length", self.inner, 16),
+            ("attention.key_length", self.head_size, 2),
+            ("attention.head_count", self.heads, self.kv_heads),
+        ):
+            if size % step:
+                raise ModelError(f"{path} has llama.{name}={size}; use a multiple of {step}")
 
     def _check_tensors(self) -> None:
         """The example's own kernels trust the settings, so the tensors must agree with them."""

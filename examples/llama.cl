@@ -1,14 +1,19 @@
 // The layers of a Llama that are not products with weights. Activations are dense float32.
 //
-// Options: HIDDEN, HEADS, KV_HEADS and HEAD_SIZE are the model's. A work-group is LANES work-items,
-// which take turns along a row in vectors of WIDTH floats: one wide lane on a CPU, many narrow ones
-// on a GPU. SPAN, a multiple of 16 and of LANES * WIDTH, is the positions that attention takes at once.
-// QUERIES is how many queries share each read of the cache.
+// A launch takes as long as a small product, so RMS normalisation has none of its own. Its gain is
+// applied by the product before it, as `gate`, which writes `gained`. Its division commutes with the
+// product after it, and is left to the kernel after that. That kernel also divides the gain out
+// again, to give the next product its `residual`.
+//
+// Options: HIDDEN, INNER, HEADS, KV_HEADS, HEAD_SIZE and EPSILON are the model's. A work-group is
+// LANES work-items, which take turns along a row in vectors of WIDTH floats: one wide lane on a CPU,
+// many narrow ones on a GPU. Attention takes SPAN positions at once, a multiple of 16 and of
+// LANES * WIDTH, and QUERIES queries share each of its reads.
 //
 // A row of `qkv` is one token's queries, keys and values, and row 0 is at position *start. `turns`
-// has a cosine and a sine for each position and each pair of a head. The caches are float16, as
-// [position / SPAN][head][depth][position % SPAN] for keys and [position / SPAN][head][position % SPAN][depth]
-// for values, so that both products read whole vectors and add nothing across lanes.
+// has a cosine and a sine for each position and each pair of a head. The caches are float16. Each
+// span of a head is [depth][position] for keys and [position][depth] for values, so that both
+// products read whole vectors and add nothing across lanes.
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
@@ -22,7 +27,8 @@ typedef JOIN(float, WIDTH) vec;
 #define WAIT_FOR_LANES if (LANES > 1) barrier(CLK_LOCAL_MEM_FENCE)
 
 #define KERNEL __kernel __attribute__((reqd_work_group_size(LANES, 1, 1), vec_type_hint(vec))) void
-#define STATE __global half *keys, __global half *values, __global const vec *qkv, __global const vec *turns, __global const int *start
+#define STREAM __global float16 *residual, __global const float16 *gained, __global const float16 *gain
+#define STATE __global half *keys, __global half *values, __global vec *qkv, __global const vec *turns, __global const int *start
 
 #define SHARERS (HEADS / KV_HEADS)
 #define HEAD_VECTORS (HEAD_SIZE / WIDTH)
@@ -40,21 +46,40 @@ static inline float largest_of(float16 x)
     return max(max(four.x, four.y), max(four.z, four.w));
 }
 
-// RMS normalisation. Work-group i reads row first_row + i and writes row i.
-KERNEL normalize_rows(__global float16 *restrict out, __global const float16 *restrict x,
-                      __global const float16 *restrict gain, int first_row, float epsilon)
+// The factor that normalises a row. If `restores`, the row's residual is written too.
+static inline float normalizer(STREAM, int row, bool restores, __local float *parts)
 {
-    __local float parts[LANES];
-    x += (first_row + get_group_id(0)) * (HIDDEN / 16);
-    out += get_group_id(0) * (HIDDEN / 16);
     float16 squares = 0;
-    IN_TURNS(i, HIDDEN / 16) squares += x[i] * x[i];
+    IN_TURNS(i, HIDDEN / 16) {
+        const float16 x = gained[row * (HIDDEN / 16) + i] / gain[i];
+        if (restores) residual[row * (HIDDEN / 16) + i] = x;
+        squares += x * x;
+    }
     parts[LANE] = sum_of(squares);
     WAIT_FOR_LANES;
     float total = 0;
     EACH(lane, LANES) total += parts[lane];
-    const float scale = rsqrt(total / HIDDEN + epsilon);
-    IN_TURNS(i, HIDDEN / 16) out[i] = x[i] * scale * gain[i];
+    return rsqrt(total / HIDDEN + EPSILON);
+}
+
+// Finishes normalising one row, for the output layer.
+KERNEL normalize_row(STREAM, __global float16 *out, int row)
+{
+    __local float parts[LANES];
+    const float scale = normalizer(residual, gained, gain, row, false, parts);
+    IN_TURNS(i, HIDDEN / 16) out[i] = gained[row * (HIDDEN / 16) + i] * scale;
+}
+
+// silu(gates) * values, where each row of `both` is gates and then values. The grid is the rows.
+KERNEL activate(STREAM, __global const float16 *both, __global float16 *out)
+{
+    __local float parts[LANES];
+    const int row = get_group_id(0), width = INNER / 16;
+    const float scale = normalizer(residual, gained, gain, row, true, parts);
+    IN_TURNS(i, width) {
+        const float16 gates = both[2 * row * width + i] * scale, values = both[(2 * row + 1) * width + i] * scale;
+        out[row * width + i] = gates / (1 + native_exp(min(-gates, 60.0f))) * values;
+    }
 }
 
 // The rotary position embedding, of neighbouring pairs.
@@ -72,23 +97,31 @@ static inline int span_offset(int position, int head)
     return (position / SPAN * KV_HEADS + head) * SPAN * HEAD_SIZE;
 }
 
-// Adds one head of a token's keys, rotated, and of its values to the caches.
-static inline void remember_head(STATE, int head, int row)
+// Normalises and rotates what one key head has of a row. Its key and its value go to the caches,
+// and the SHARERS queries that read it stay in place.
+static inline void prepare_head(STREAM, STATE, int row, int head, __local float *parts)
 {
     const int position = *start + row, span = span_offset(position, head), slot = position % SPAN;
-    qkv += row * QKV_VECTORS + (HEADS + head) * HEAD_VECTORS;
+    const float scale = normalizer(residual, gained, gain, row, head == 0, parts);
+    qkv += row * QKV_VECTORS;
     IN_TURNS(i, HEAD_VECTORS) {
+        const vec turn = turns[position * HEAD_VECTORS + i] * scale;
+        EACH(sharer, SHARERS) {
+            __global vec *query = qkv + (head * SHARERS + sharer) * HEAD_VECTORS + i;
+            *query = rotated(*query, turn) * rsqrt((float)HEAD_SIZE);
+        }
         ushort key[WIDTH];
-        store_halves(rotated(qkv[i], turns[position * HEAD_VECTORS + i]), 0, (half *)key);
+        store_halves(rotated(qkv[(HEADS + head) * HEAD_VECTORS + i], turn), 0, (half *)key);
         EACH(j, WIDTH) ((__global ushort *)keys)[span + (i * WIDTH + j) * SPAN + slot] = key[j];
-        store_halves(qkv[KV_HEADS * HEAD_VECTORS + i], i, values + span + slot * HEAD_SIZE);
+        store_halves(qkv[(HEADS + KV_HEADS + head) * HEAD_VECTORS + i] * scale, i, values + span + slot * HEAD_SIZE);
     }
 }
 
 // The grid is (rows, key heads).
-KERNEL remember(STATE)
+KERNEL prepare(STREAM, STATE)
 {
-    remember_head(keys, values, qkv, turns, start, get_group_id(1), get_group_id(0));
+    __local float parts[LANES];
+    prepare_head(residual, gained, gain, keys, values, qkv, turns, start, get_group_id(0), get_group_id(1), parts);
 }
 
 #define OWN_SCORES (SPAN / WIDTH / LANES)                 // vectors of a span that a lane scores
@@ -117,15 +150,16 @@ static inline void blend(vec sums[][OWN_OUTPUTS], __local const float *weights,
     }
 }
 
-// Causal attention. A key head serves SHARERS query heads of each row, and a work-group takes
-// QUERIES of those queries: the grid is (rows * SHARERS / QUERIES, key heads). For a single row
-// QUERIES must be SHARERS; then no other group reads this head, and `remember` needs no launch.
+// Causal attention. A work-group takes QUERIES of the queries that read one key head,
+// so the grid is (rows * SHARERS / QUERIES, key heads). For a single row
+// QUERIES must be SHARERS; then no other group reads this head, and `prepare` needs no launch.
 // The softmax is online: when a span raises the largest score, what was summed before it fades.
-KERNEL attend(STATE, __global vec *out, int rows)
+KERNEL attend(STREAM, STATE, __global vec *out, int rows)
 {
     __local vec queries[QUERIES][HEAD_VECTORS], scores[QUERIES][SPAN / WIDTH];
+    __local float parts[LANES];
     const int key_head = get_group_id(1);
-    if (rows == 1) remember_head(keys, values, qkv, turns, start, key_head, 0);
+    if (rows == 1) prepare_head(residual, gained, gain, keys, values, qkv, turns, start, 0, key_head, parts);
     if (LANES > 1) barrier(CLK_GLOBAL_MEM_FENCE);
     int row[QUERIES], head[QUERIES];
     vec sums[QUERIES][OWN_OUTPUTS];
@@ -134,10 +168,7 @@ KERNEL attend(STATE, __global vec *out, int rows)
     EACH(q, QUERIES) {
         const int query = min((int)get_group_id(0) * QUERIES + q, rows * SHARERS - 1);
         row[q] = query / SHARERS, head[q] = key_head * SHARERS + query % SHARERS;
-        IN_TURNS(i, HEAD_VECTORS) {
-            const vec turn = turns[(*start + row[q]) * HEAD_VECTORS + i];
-            queries[q][i] = rotated(qkv[row[q] * QKV_VECTORS + head[q] * HEAD_VECTORS + i], turn) * rsqrt((float)HEAD_SIZE);
-        }
+        IN_TURNS(i, HEAD_VECTORS) queries[q][i] = qkv[row[q] * QKV_VECTORS + head[q] * HEAD_VECTORS + i];
         EACH(j, OWN_OUTPUTS) sums[q][j] = 0;
         totals[q] = 0, tops[q] = -INFINITY;
     }

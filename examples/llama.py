@@ -19,15 +19,22 @@ SPAN, QUERIES = 64, 4  # see llama.cl
 
 
 class Block(NamedTuple):
-    attention_gain: cl_array.Array
-    qkv: list[clgemm.PackedMatrix]  # side by side
+    """The matrices of a list stand side by side. Each gain follows the product before it."""
+
+    qkv: list[clgemm.PackedMatrix]
     keys: cl_array.Array
     values: cl_array.Array
     output: clgemm.PackedMatrix
-    feed_gain: cl_array.Array
-    gate: clgemm.PackedMatrix
-    up: clgemm.PackedMatrix
+    output_gain: cl_array.Array
+    gate_up: list[clgemm.PackedMatrix]
     down: clgemm.PackedMatrix
+    down_gain: cl_array.Array
+
+
+def gain_of(file: ModelFile, name: str) -> np.ndarray:
+    """llama.cl divides by it, so a zero becomes a number too small to change any sum."""
+    gain = file.floats(name)
+    return np.where(np.abs(gain) < 1e-18, np.float32(1e-18), gain)
 
 
 def rotations(file: ModelFile, positions: int) -> np.ndarray:
@@ -52,12 +59,13 @@ class Llama:
             raise ModelError(f"prompt and answer have {capacity} tokens; use at most {limit}")
         self.file, self.capacity, self.int8_rows = file, capacity, int8_rows
         self.queue = clgemm.default_queue()
-        self.epsilon = np.float32(file.get("llama.attention.layer_norm_rms_epsilon"))
         on_cpu = bool(self.queue.device.type & cl.device_type.CPU)
         self.lanes = lanes or (1 if on_cpu else 32)
         self.chunk = 128 if on_cpu else 512  # tokens of a prompt that are read at once
-        self.blocks = [self._block(f"blk.{i}.") for i in range(file.get("llama.block_count"))]
-        self.last_gain = self._upload(file.floats("output_norm"))
+        names = [f"blk.{i}." for i in range(file.get("llama.block_count"))]
+        norms = [f"{name}attn_norm" for name in names] + ["output_norm"]
+        self.first_gain = gain_of(file, norms[0])
+        self.blocks = list(map(self._block, names, norms[1:]))
         self.head = self._pack("output" if "output" in file.tensors else "token_embd")
         self.turns = self._upload(rotations(file, capacity))
         self.start = self._upload(np.zeros(1, np.int32))
@@ -78,25 +86,27 @@ class Llama:
         rounds = self.int8_rows and kind.name not in ("F32", "F16", "BF16")
         return clgemm.pack_gguf(data, kind, int8_rows=rounds, queue=self.queue)
 
-    def _block(self, prefix: str) -> Block:
-        names = (f"{prefix}attn_{part}" for part in "qkv")
+    def _side_by_side(self, *names: str) -> list[clgemm.PackedMatrix]:
         alike = groupby(names, lambda name: self.file.tensors[name].tensor_type)
+        return [self._pack(*group) for _, group in alike]
+
+    def _block(self, prefix: str, next_norm: str) -> Block:
         cache = -(-self.capacity // SPAN), self.file.kv_heads, SPAN * self.file.head_size
         return Block(
-            attention_gain=self._upload(self.file.floats(f"{prefix}attn_norm")),
-            qkv=[self._pack(*group) for _, group in alike],
+            qkv=self._side_by_side(f"{prefix}attn_q", f"{prefix}attn_k", f"{prefix}attn_v"),
             keys=self._upload(np.zeros(cache, np.float16)),
             values=self._upload(np.zeros(cache, np.float16)),
             output=self._pack(f"{prefix}attn_output"),
-            feed_gain=self._upload(self.file.floats(f"{prefix}ffn_norm")),
-            gate=self._pack(f"{prefix}ffn_gate"),
-            up=self._pack(f"{prefix}ffn_up"),
+            output_gain=self._upload(gain_of(self.file, f"{prefix}ffn_norm")),
+            gate_up=self._side_by_side(f"{prefix}ffn_gate", f"{prefix}ffn_up"),
             down=self._pack(f"{prefix}ffn_down"),
+            down_gain=self._upload(gain_of(self.file, next_norm)),
         )
 
     def _build(self, queries: int) -> cl.Program:
-        file = self.file
+        file, epsilon = self.file, self.file.get("llama.attention.layer_norm_rms_epsilon")
         options = (
+            f"-DINNER={file.inner} -DEPSILON={epsilon:e}f "
             f"-w -DHIDDEN={file.hidden} -DHEADS={file.heads} -DKV_HEADS={file.kv_heads} "
             f"-DHEAD_SIZE={file.head_size} -DSPAN={SPAN} -DQUERIES={queries} -DLANES={self.lanes} "
             f"-DWIDTH={gcd(16, file.head_size, SPAN // self.lanes)}"
@@ -117,34 +127,33 @@ class Llama:
             size = groups[0] * self.lanes, groups[1]
             commands.launch(kernels[name], size, (self.lanes, 1), *arguments)
 
-        def normalize(out: cl_array.Array, gain: cl_array.Array) -> cl_array.Array:
-            """Fills `out` from the last rows of x."""
-            first_row = np.int32(count - len(out))
-            launch("normalize_rows", (len(out), 1), out, x, gain, first_row, self.epsilon)
-            return out
+        def project(matrices: list[clgemm.PackedMatrix], out: cl_array.Array) -> None:
+            first = 0
+            for matrix in matrices:
+                gemm(gained, matrix, out=out[:, first : first + matrix.shape[1]])
+                first += matrix.shape[1]
 
-        x, normal = self._rows(count, file.hidden), self._rows(count, file.hidden)
+        gained, residual = self._rows(count, file.hidden), self._rows(count, file.hidden)
         qkv = self._rows(count, (file.heads + 2 * file.kv_heads) * file.head_size)
         context = self._rows(count, file.heads * file.head_size)
-        up, gated = (self._rows(count, file.inner) for _ in range(2))
+        both, active = self._rows(count, 2 * file.inner), self._rows(count, file.inner)
+        gain = self._upload(self.first_gain)
         for block in self.blocks:
-            normalize(normal, block.attention_gain)
-            first = 0
-            for weights in block.qkv:
-                gemm(normal, weights, out=qkv[:, first : first + weights.shape[1]])
-                first += weights.shape[1]
-            state = block.keys, block.values, qkv, self.turns, self.start
+            project(block.qkv, qkv)
+            state = residual, gained, gain, block.keys, block.values, qkv, self.turns, self.start
             if count > 1:
-                launch("remember", (count, file.kv_heads), *state)
+                launch("prepare", (count, file.kv_heads), *state)
             groups = -(-count * file.sharers // queries), file.kv_heads
             launch("attend", groups, *state, context, np.int32(count))
-            gemm(context, block.output, x, out=x)
-            normalize(normal, block.feed_gain)
-            gemm(normal, block.up, out=up)
-            gemm(normal, block.gate, activation="swish", gate=up, out=gated)
-            gemm(gated, block.down, x, out=x)
-        gemm(normalize(self._rows(1, file.hidden), self.last_gain), self.head, out=self.logits)
-        return x, commands
+            gemm(context, block.output, residual, gate=block.output_gain, out=gained)
+            project(block.gate_up, both)
+            launch("activate", (count, 1), residual, gained, block.output_gain, both, active)
+            gemm(active, block.down, residual, gate=block.down_gain, out=gained)
+            gain = block.down_gain
+        last = self._rows(1, file.hidden)
+        launch("normalize_row", (1, 1), residual, gained, gain, last, np.int32(count - 1))
+        gemm(last, self.head, out=self.logits)
+        return gained, commands
 
     def __call__(self, tokens: Sequence[int], start: int) -> np.ndarray:
         """The logits of the token after `tokens`, which follow the first `start` in the cache."""
@@ -154,8 +163,8 @@ class Llama:
             chunk = list(tokens[first : first + self.chunk])
             if len(chunk) not in self.recordings:
                 self.recordings[len(chunk)] = self.record(len(chunk))
-            x, commands = self.recordings[len(chunk)]
-            x.set(self.file.floats("token_embd", chunk), async_=True)
+            gained, commands = self.recordings[len(chunk)]
+            gained.set(self.file.floats("token_embd", chunk) * self.first_gain, async_=True)
             self.start.set(np.array([start + first], np.int32), async_=True)
             commands.run()
         return self.logits.get()[0]

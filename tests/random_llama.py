@@ -31,7 +31,7 @@ def write_random(
         return rng.standard_normal((rows, columns), np.float32) / columns**0.5
 
     def gain():
-        return rng.uniform(0.5, 1.5, hidden)
+        return np.append(rng.uniform(-1.5, 1.5, hidden - 1), 0)
 
     made = {"token_embd": matrix(words, hidden), "output_norm": gain()}
     for block in range(blocks):

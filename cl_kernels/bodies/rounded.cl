@@ -78,10 +78,19 @@ INLINE void add_block(float_vec sums[M0][N_BLOCKS], __local const row_block_t *r
     }
 }
 
-// Panels follow each other in memory, so this runs on into the next one.
-INLINE void prefetch_ahead(block_t block)
+// Weights are asked for this many bytes ahead, which runs on into the next panel. They go to the
+// first cache: on Zen 5, a language model's token took a tenth longer with PREFETCH's second.
+#ifndef AHEAD
+#define AHEAD 4096
+#endif
+#ifndef LEAD
+#define LEAD 0
+#endif
+INLINE void prefetch_weights(source_t from, int bytes)
 {
-    UNROLL for (int byte = 0; byte < 4 * BLOCK_WORDS; byte += 64) PREFETCH(block.words + 4096 + byte);
+#if X86_BITS || ON_ARM64
+    for (int byte = 0; byte < bytes; byte += 64) __builtin_prefetch((const void *)(size_t)(from + byte), 0, 3);
+#endif
 }
 
 // The group size keeps Intel's compiler from vectorizing across work-items.
@@ -99,7 +108,11 @@ void multiply(MULTIPLY_ARGUMENTS, __local row_block_t *memory)
     // A tile's panels lie far apart, so that each is part of one long stream. Side by side they
     // would be streams of a few pages, which a hardware prefetcher loses as soon as it finds them.
     const int spacing = tiles * N0, last_column = (end_column - 1) / N0 * N0;
-
+    source_t b = AT(rhs, BITS32, job.rhs);
+    EACH_PANEL {
+        const panel_t panel = panel_at(b, p.rhs.row, min(first_column + j * spacing, last_column));
+        prefetch_weights(block_at(panel, first_block).words, LEAD);
+    }
     for (int row = first_row; row < end_row; row += M0) {
         source_t lines[M0];
         locate_block(lines, LHS, p.lhs, AT(lhs, LHS_TYPE, job.lhs), row, p.m);
@@ -109,7 +122,7 @@ void multiply(MULTIPLY_ARGUMENTS, __local row_block_t *memory)
     for (int tile = 0; tile < tiles; ++tile) {
         const int column = first_column + tile * N0;
         panel_t panels[N_BLOCKS];
-        EACH_PANEL panels[j] = panel_at(AT(rhs, BITS32, job.rhs), p.rhs.row, min(column + j * spacing, last_column));
+        EACH_PANEL panels[j] = panel_at(b, p.rhs.row, min(column + j * spacing, last_column));
         __local const row_block_t *rows = memory;
         for (int row = first_row; row < end_row; row += M0) {
             float_vec sums[M0][N_BLOCKS];
@@ -117,7 +130,7 @@ void multiply(MULTIPLY_ARGUMENTS, __local row_block_t *memory)
             NO_UNROLL for (int block = first_block; block < first_block + blocks; ++block, rows += M0) {
                 block_t weights[N_BLOCKS];
                 EACH_PANEL weights[j] = block_at(panels[j], block);
-                if (row == first_row) EACH_PANEL prefetch_ahead(weights[j]);
+                if (row == first_row) EACH_PANEL prefetch_weights(weights[j].words + AHEAD, 4 * BLOCK_WORDS);
                 add_block(sums, rows, weights);
             }
             // One epilogue in a loop compiles much faster than one for each vector.
