@@ -80,12 +80,7 @@ INLINE void add_block(float_vec sums[M0][N_BLOCKS], __local const row_block_t *r
 
 // Weights are asked for this many bytes ahead, which runs on into the next panel. They go to the
 // first cache: on Zen 5, a language model's token took a tenth longer with PREFETCH's second.
-#ifndef AHEAD
-#define AHEAD 4096
-#endif
-#ifndef LEAD
-#define LEAD 0
-#endif
+#define AHEAD (8192 / N_BLOCKS)
 INLINE void prefetch_weights(source_t from, int bytes)
 {
 #if X86_BITS || ON_ARM64
@@ -111,7 +106,7 @@ void multiply(MULTIPLY_ARGUMENTS, __local row_block_t *memory)
     source_t b = AT(rhs, BITS32, job.rhs);
     EACH_PANEL {
         const panel_t panel = panel_at(b, p.rhs.row, min(first_column + j * spacing, last_column));
-        prefetch_weights(block_at(panel, first_block).words, LEAD);
+        prefetch_weights(block_at(panel, first_block).words, AHEAD);
     }
     for (int row = first_row; row < end_row; row += M0) {
         source_t lines[M0];

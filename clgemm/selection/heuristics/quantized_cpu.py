@@ -42,7 +42,7 @@ def _for_int8_rows(profile: Profile, problem: Problem, base: GemmConfig) -> Gemm
         base,
         body="rounded",
         m0=m0,
-        n_blocks=2,
+        n_blocks=1 if m == 1 and base.n0 == 16 else 2,  # One stream is fetched fastest.
         item_rows=round_up(ceil_div(m, down), m0),
         item_columns=round_up(ceil_div(n, across), 2 * base.n0),
         split_k=splits,
