@@ -1,7 +1,8 @@
 """The cases of `clgemm check` beyond a plain product, on numbers whose results are exact."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,20 @@ import pyopencl.array as cl_array
 from numpy.lib.stride_tricks import sliding_window_view
 
 from clgemm.api.command_buffer import CommandBuffer
-from clgemm.api.conv2d import conv2d, pack_conv2d
+from clgemm.api.conv2d import conv2d
+from clgemm.api.conv_transpose2d import conv_transpose2d
+from clgemm.api.filters import pack_conv2d
 from clgemm.api.gemm import gemm
+from clgemm.api.quantized_conv2d import quantized_conv2d
 from clgemm.api.quantized_gemm import quantized_gemm
 from clgemm.bench.verify import Array
+from clgemm.core.dtypes import FLOAT32
+from clgemm.device.profiles import Profile
+from clgemm.plan.winograd import winning_tile
+from clgemm.stages.winograd_filters import TILES
+
+Trial = Callable[[cl.CommandQueue], str | None]  # says what is wrong, if anything
+Trials = Iterator[tuple[str, Trial]]
 
 
 def _whole_numbers(*shapes: tuple[int, ...], dtype: Any = np.float32) -> list[Array]:
@@ -32,7 +43,7 @@ def _convolved(x: Array, w: Array) -> Array:
     padded = np.pad(x.astype(np.float64), ((0, 0), (1, 1), (1, 1), (0, 0)))
     patches = sliding_window_view(padded, (3, 3), (1, 2))  # type: ignore[call-overload,unused-ignore]
     terms = "nhwcij,ijoc->nhwc" if w.shape[2] == 1 else "nhwcij,ijco->nhwo"
-    result: Array = np.einsum(terms, patches, w)
+    result: Array = np.einsum(terms, patches, w, optimize=True)
     return result
 
 
@@ -74,11 +85,49 @@ def _convolution(groups: int, queue: cl.CommandQueue) -> str | None:
     return _difference(result, _convolved(x, w))
 
 
-TRIALS: dict[str, Callable[[cl.CommandQueue], str | None]] = {
-    "alpha, beta, bias and activation": _epilogue,
-    "int8, requantized": _requantized,
-    "gate, b_index and out_dtype": _gated_experts,
-    "command buffer": _command_buffer,
-    "convolution": partial(_convolution, 1),
-    "depthwise convolution": partial(_convolution, 16),
-}
+def _int8_convolution(channels: int, groups: int, queue: cl.CommandQueue) -> str | None:
+    x, w = _whole_numbers((2, 9, 11, channels), (3, 3, channels // groups, 16), dtype=np.int8)
+    result = quantized_conv2d(x, w, x_zero_point=3, padding=1, groups=groups, queue=queue)
+    return _difference(result, _convolved(x - 3.0, w))
+
+
+def _transposed_convolution(queue: cl.CommandQueue) -> str | None:
+    x, w = _whole_numbers((2, 5, 6, 16), (3, 3, 16, 16))
+    result = conv_transpose2d(x, w, stride=2, padding=1, queue=queue)
+    # It equals a convolution by the flipped filter, with zeros between the pixels.
+    spread = np.zeros((2, 9, 11, 16))
+    spread[:, ::2, ::2] = x
+    return _difference(result, _convolved(spread, w[::-1, ::-1]))
+
+
+def _winograd(channels: int, side: int, queue: cl.CommandQueue) -> str | None:
+    """The transforms have fractions, so this one is only close."""
+    x, w = _whole_numbers((1, side, side, channels), (3, 3, channels, channels))
+    result = conv2d(x, pack_conv2d(w, queue=queue, winograd=True), padding=1, queue=queue)
+    return _difference(result, _convolved(x, w), tolerance=0.1)
+
+
+def _winograd_tiles(profile: Profile) -> Trials:
+    """For each size of tile, the smallest layer on which this device takes it."""
+    for tile in TILES:
+        for channels, side in product((128, 512), range(5, 50, 2)):
+            if winning_tile(profile, (1, side, side, channels), channels, FLOAT32) == tile:
+                yield (
+                    f"Winograd convolution, {tile}x{tile} tiles",
+                    partial(_winograd, channels, side),
+                )
+                break
+
+
+def exact_trials(profile: Profile) -> Trials:
+    yield "alpha, beta, bias and activation", _epilogue
+    yield "int8, requantized", _requantized
+    yield "gate, b_index and out_dtype", _gated_experts
+    yield "command buffer", _command_buffer
+    yield "convolution", partial(_convolution, 1)
+    yield "depthwise convolution", partial(_convolution, 16)
+    yield "transposed convolution", _transposed_convolution
+    yield "int8 convolution", partial(_int8_convolution, 16, 1)
+    yield "int8 convolution of 3 channels", partial(_int8_convolution, 3, 1)
+    yield "int8 depthwise convolution", partial(_int8_convolution, 16, 16)
+    yield from _winograd_tiles(profile)

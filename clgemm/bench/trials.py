@@ -3,7 +3,6 @@
 A trial is pickled for a child process, so it is a function of this module with its arguments.
 """
 
-from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import product
 from math import prod
@@ -15,7 +14,7 @@ import pyopencl as cl
 
 from clgemm.api.gemm import gemm
 from clgemm.api.pack import pack_gguf
-from clgemm.bench import exact_trials
+from clgemm.bench.exact_trials import Trial, Trials, exact_trials
 from clgemm.bench.verify import Reference
 from clgemm.bench.workload import Workload
 from clgemm.core.config import GemmConfig, rhs_fields
@@ -27,9 +26,6 @@ from clgemm.stages.bodies import BODIES
 from clgemm.stages.limits import config_faults
 from clgemm.weights.formats import FORMATS, INT8_ROWS
 from clgemm.weights.samples import random_blocks
-
-Trial = Callable[[cl.CommandQueue], str | None]  # says what is wrong, if anything
-Trials = Iterator[tuple[str, Trial]]
 
 _RAGGED = Shape(37, 51, 70)  # no side is a whole number of tiles
 _DEPTH = 512  # two of the longest blocks of quantized weights
@@ -126,5 +122,5 @@ def _layouts(profile: Profile) -> Trials:
 
 
 def trials(profile: Profile) -> dict[str, Trial]:
-    groups = _types(profile), _layouts(profile), _bodies(profile), _formats()
-    return {name: trial for group in groups for name, trial in group} | exact_trials.TRIALS
+    groups = _types(profile), _layouts(profile), _bodies(profile), _formats(), exact_trials(profile)
+    return {name: trial for group in groups for name, trial in group}

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from clgemm.bench import exact_trials, trials
 from clgemm.cli import main
 from clgemm.device.profiles import NAMED_PROFILES
+from clgemm.plan.winograd import TILES
 from clgemm.selection.shape import TYPES, Shape
 from clgemm.stages.bodies import BODIES
 from clgemm.weights.formats import FORMATS
@@ -58,6 +59,7 @@ def test_a_crash_or_a_hang_is_reported_and_the_rest_still_run(monkeypatch):
 def test_no_body_type_or_format_is_left_out():
     names = list(trials.trials(NAMED_PROFILES["mali-g610"]))
     assert {f"body {body}" for body in BODIES if body != "tensor"} | set(TYPES) <= set(names)
+    assert sum(name.startswith("Winograd") for name in names) == len(TILES)
     for format in FORMATS:
         rows = {name.split()[-1] for name in names if name.startswith(f"{format},")}
         assert rows >= {"float32", "int8"}
@@ -66,6 +68,7 @@ def test_no_body_type_or_format_is_left_out():
 def test_every_trial_notices_a_wrong_result(queue, profile, monkeypatch):
     """The products write nothing, and the other calls return zeros."""
     monkeypatch.setattr(trials, "gemm", lambda a, b, **options: np.zeros((1, 70), np.float16))
-    for name in "gemm", "quantized_gemm", "conv2d", "pack_conv2d":
+    calls = "gemm quantized_gemm conv2d quantized_conv2d conv_transpose2d pack_conv2d"
+    for name in calls.split():
         monkeypatch.setattr(exact_trials, name, lambda *arguments, **options: Zero())
     assert [name for name, trial in trials.trials(profile).items() if not trial(queue)] == []
