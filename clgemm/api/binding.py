@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
-from clgemm.api.operands import Operand, named
+from clgemm.api.operands import Operand, make, named
 from clgemm.core.checks import MAX_INDEX
 from clgemm.core.errors import ValidationError
 from clgemm.core.views import (
@@ -21,7 +21,7 @@ from clgemm.runtime.engine import Engine, Executable
 from clgemm.runtime.executor import Call, Events, Footprint
 from clgemm.runtime.images import Export
 from clgemm.runtime.ledger import Use
-from clgemm.runtime.memory import is_borrowed, place
+from clgemm.runtime.memory import place
 from clgemm.runtime.plans import Job, Plan, Planner
 from clgemm.selection.choice import despite_entries
 
@@ -71,13 +71,13 @@ def prepare(engine: Engine, planner: Planner, options: Hashable, operands: Opera
     if prepared:
         return prepared
 
-    def make() -> Prepared:
+    def build() -> Prepared:
         views = {name: named(name, operand.view) for name, operand in operands.items()}
         job, out = Job(planner, views, options), operands.get("out") or operands.get("result")
         plan, extents = make_plan(engine.profile, job, bool(out and out.context))
         return Prepared(engine.build(job, plan), extents)
 
-    return engine.remember(known, lambda: despite_entries(make))
+    return engine.remember(known, lambda: despite_entries(build))
 
 
 def check_operands(
@@ -85,44 +85,47 @@ def check_operands(
 ) -> tuple[dict[str, int], Footprint]:
     """How far each operand lies from where it was planned, and what the call will touch."""
     shifts: dict[str, int] = {}
-    uses: dict[str, Use] = {}
+    uses: list[Use] = []
     read: list[Events] = []
     written: list[Events] = []
     held = []
-    out = plan.result.name
+    out, allocations = plan.result.name, set()
     for name, (view, buffer, events, home, _) in operands.items():
         if home is not context and home != context:
             raise ValidationError(
                 f"{name} is in another context than the queue; pass a queue= in that context"
             )
-        (written if name == out else read).append(events)
+        writes = name == out
+        (written if writes else read).append(events)
         if name not in extents:
             continue
         low, high, planned_offset, last_byte = extents[name]
-        offset = view.offset
+        if (offset := view.offset) != planned_offset:
+            shifts[name] = offset - planned_offset
         low, high, capacity = low + offset, high + offset, 0 if buffer is None else buffer.size
         if low < 0 or high > capacity or high > last_byte:
             require_inside(name, low, high, capacity)
             require_indexable(name, high // view.dtype.itemsize)
-        if offset != planned_offset:
-            shifts[name] = offset - planned_offset
-        allocation, origin = place(buffer)
-        uses[name] = allocation, origin + low, origin + high, name == out
-        if is_borrowed(buffer):
+        allocation, origin, borrowed = place(buffer)
+        uses.append((allocation, origin + low, origin + high, writes))
+        allocations.add(allocation)
+        if borrowed:
             held.append(buffer)
-    if out in uses:
-        target, first, end, _ = uses[out]
-        for name, (allocation, low, high, writes) in uses.items():
-            if allocation == target and low < end and first < high and not writes:
+    if len(allocations) < len(uses) and out in extents and out in operands:
+        named_uses = dict(zip((name for name in operands if name in extents), uses, strict=True))
+        target, first, end, _ = named_uses.pop(out)
+        for name, (allocation, low, high, _) in named_uses.items():
+            if allocation == target and low < end and first < high:
                 _require_apart(out, name, operands, name in plan.in_place)
-    return shifts, Footprint(list(uses.values()), read, written, held)
+    return shifts, make(Footprint, (uses, read, written, held))
 
 
 def _require_apart(out: str, name: str, operands: Operands, may_be_equal: bool) -> None:
-    first, second = (
-        (named("", operands[each].view), place(operands[each].buffer)[1]) for each in (out, name)
-    )
-    if overlap(*first, *second, may_be_equal):
+    first, second = operands[out], operands[name]
+    if may_be_equal and first.buffer is second.buffer and first.view == second.view:
+        return
+    places = ((named("", each.view), place(each.buffer)[1]) for each in (first, second))
+    if overlap(*next(places), *next(places), may_be_equal):
         raise ValidationError(
             f"{out} overlaps {name}, which would be overwritten while it is read; "
             "use a separate array"
@@ -146,4 +149,4 @@ def bind(
         buffers[name] = operand.buffer
         for suffix, buffer in operand.parts:
             buffers[name + suffix] = buffer
-    return Call(engine, executable, buffers, shifts, scalars, footprint)
+    return make(Call, (engine, executable, buffers, shifts, scalars, footprint))

@@ -7,9 +7,17 @@ import numpy as np
 import pyopencl as cl
 
 from clgemm.api.binding import Operands, Prepared, bind, prepare
-from clgemm.api.command_buffer import CommandBuffer, queue_of
+from clgemm.api.command_buffer import CommandBuffer
 from clgemm.api.host import HostResult, host_output, on_host, upload
-from clgemm.api.operands import Operand, event_list, flush_for, new_array, on_device
+from clgemm.api.operands import (
+    Operand,
+    event_list,
+    find_queue,
+    flush_for,
+    make,
+    new_array,
+    on_device,
+)
 from clgemm.core.dtypes import FLOATS
 from clgemm.core.errors import ValidationError
 from clgemm.runtime.engine import Engine, engine_of
@@ -34,7 +42,7 @@ def run(
     that the plan names, or else lives where the first does.
     """
     commands = queue if isinstance(queue, CommandBuffer) else None
-    queue = queue_of(queue, values.values())
+    queue = commands.queue if commands is not None else find_queue(queue, values.values())
     engine, operands, hosted = engine_of(queue), {}, []
     for name, value in values.items():
         if value is not None:
@@ -64,7 +72,9 @@ def run(
         if commands is not None:
             blank = np.full(view.shape, np.nan if view.dtype in FLOATS else 0, view.dtype)
         result = new_array(engine, queue, view, values[first], blank)
-        operands[view.name] = Operand(view, result.base_data, result.events, engine.context)
+        operands[view.name] = make(
+            Operand, (view, result.base_data, result.events, engine.context, ())
+        )
     call = bind(engine, prepared, operands, scalars, constants)
     if commands is not None:
         commands.record(call, wait)

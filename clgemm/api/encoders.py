@@ -1,22 +1,22 @@
 """Products of matrices and vectors that are described over raw buffers."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import pyopencl as cl
 
 from clgemm.api.call import run
 from clgemm.api.command_buffer import CommandBuffer, queue_of
 from clgemm.api.objects import Queue, require_device
-from clgemm.api.operands import Operand, flush_for, require_on_device
-from clgemm.core.checks import MAX_SIZE, flag_faults, is_integer, range_faults, scalar
+from clgemm.api.operands import Operand, flush_for, make, require_on_device
+from clgemm.core.checks import flag_faults, is_integer, range_faults, scalar
 from clgemm.core.errors import ValidationError, refuse
 from clgemm.core.views import View
 from clgemm.plan.matmul import plan_encode
 from clgemm.runtime.launch import pack_scalars
 
 Origin = tuple[int, int]
-_SIDES = "left", "right", "result"
 
 
 def _part(
@@ -52,7 +52,18 @@ def _origin(name: str, value: Any) -> Origin:
     raise ValidationError(f"{name}_origin={value!r} is not supported; use (row, column) from 0 up")
 
 
-class _Encoder:
+class _Checked(NamedTuple):
+    """What an encoder's fields made of its latest operands."""
+
+    target: cl.CommandQueue
+    views: list[View]
+    parts: list[View]
+    accumulates: bool
+    scalars: bytes
+
+
+class _Encoder(ABC):
+    _last: _Checked | None
     _SIZES: ClassVar[tuple[str, ...]]
     _FLAGS: ClassVar[tuple[str, ...]]
 
@@ -60,36 +71,54 @@ class _Encoder:
         self.device, self.label = require_device(device), label or type(self).__name__
         self.alpha, self.beta = scalar("alpha", alpha), scalar("beta", beta)
 
-    def _sizes(self) -> list[int]:
-        """Checked on each call, since the fields may be set between calls."""
-        sizes = [getattr(self, name) for name in self._SIZES]
-        for name in self._FLAGS:
-            if type(getattr(self, name)) is not bool:
-                refuse(flag_faults(self, name))
-        for name, size in zip(self._SIZES, sizes, strict=True):
-            if type(size) is not int or not 0 <= size <= MAX_SIZE:
-                refuse(range_faults(name, size, 0))
-        return list(map(int, sizes))
+    def __setattr__(self, name: str, value: object) -> None:
+        """Fields may be set between calls, and are then checked again."""
+        self.__dict__.update({name: value, "_last": None})
 
-    def _encode(
-        self, queue: Queue, values: dict[str, Any], cut: Callable[..., list[View]], wait_for: Any
-    ) -> Any:
-        """result = alpha * left @ right + beta * result, on the views that `cut` makes of them."""
+    def _sizes(self) -> list[int]:
+        refuse(flag_faults(self, *self._FLAGS))
+        for name in self._SIZES:
+            refuse(range_faults(name, getattr(self, name), 0))
+        return [int(getattr(self, name)) for name in self._SIZES]
+
+    @abstractmethod
+    def _cut(self, left: View, right: View, result: View) -> list[View]:
+        """The parts that are multiplied, as batches of matrices."""
+
+    def _encode(self, queue: Queue, values: dict[str, Any], wait_for: Any, *origins: Any) -> Any:
+        """result = alpha * left @ right + beta * result. An origin may be a list, and change."""
         target = queue_of(queue, values.values())
-        if target.device != self.device:
-            raise ValidationError(
-                f"queue is on {target.device.name}; {self.label} is for {self.device.name}"
-            )
-        alpha, beta = scalar("alpha", self.alpha), scalar("beta", self.beta)
         whole = [require_on_device(name, value) for name, value in values.items()]
-        views = cut(*(operand.view for operand in whole))
+        views = [operand.view for operand in whole]
+        last = self._last
+        if (
+            last is None
+            or last.target is not target
+            or last.views != views
+            or list in map(type, origins)
+        ):
+            if target.device != self.device:
+                raise ValidationError(
+                    f"queue is on {target.device.name}; {self.label} is for {self.device.name}"
+                )
+            alpha, beta = scalar("alpha", self.alpha), scalar("beta", self.beta)
+            last = _Checked(
+                target, views, self._cut(*views), beta != 0, pack_scalars(alpha, beta, 0, 0)
+            )
+            self.__dict__["_last"] = last
         parts = {
-            name: Operand(view, operand.buffer, operand.events, operand.context)
-            for name, view, operand in zip(values, views, whole, strict=True)
+            name: make(Operand, (view, operand.buffer, operand.events, operand.context, ()))
+            for name, view, operand in zip(values, last.parts, whole, strict=True)
         }
         recorded = isinstance(queue, CommandBuffer)
-        scalars = pack_scalars(alpha, beta, 0, 0)
-        run(plan_encode, beta != 0, parts, queue if recorded else target, wait_for, scalars)
+        run(
+            plan_encode,
+            last.accumulates,
+            parts,
+            queue if recorded else target,
+            wait_for,
+            last.scalars,
+        )
         if recorded:
             return None
         flush_for(values["result"], target)
@@ -137,22 +166,26 @@ class MatrixMultiplication(_Encoder):
         wait_for: Sequence[cl.Event] | None = None,
     ) -> Any:
         """Returns the event. On a CommandBuffer it is recorded, and has none."""
+        values = {"left": left, "right": right, "result": result}
+        origins = self.left_origin, self.right_origin, self.result_origin
+        return self._encode(queue, values, wait_for, *origins)
+
+    def _cut(self, left: View, right: View, result: View) -> list[View]:
+        (m, n, k), count = self._sizes(), (1, 1, 1, *result.shape)[-3]
         start, size = self.batch_start, self.batch_size
         if size is not None:
             refuse(range_faults("batch_size", size, 0))
-        given = self.left_origin, self.right_origin, self.result_origin
-        origins = tuple(map(_origin, _SIDES, given))
-        transposed = self.transpose_left, self.transpose_right, False
-
-        def cut(*views: View) -> list[View]:
-            (m, n, k), count = self._sizes(), (1, 1, 1, *views[2].shape)[-3]
-            refuse(range_faults("batch_start", start, 0, max(count - (size is None), 0)))
-            batch = int(start), int(count - start if size is None else size)
-            sides = zip(_SIDES, views, origins, ((m, k), (k, n), (m, n)), transposed, strict=True)
-            return [_part(*side, *batch) for side in sides]
-
-        values = {"left": left, "right": right, "result": result}
-        return self._encode(queue, values, cut, wait_for)
+        refuse(range_faults("batch_start", start, 0, max(count - (size is None), 0)))
+        batch = int(start), int(count - start if size is None else size)
+        sides = (
+            ("left", left, self.left_origin, (m, k), self.transpose_left),
+            ("right", right, self.right_origin, (k, n), self.transpose_right),
+            ("result", result, self.result_origin, (m, n), False),
+        )
+        return [
+            _part(name, view, _origin(name, origin), extent, transposed, *batch)
+            for name, view, origin, extent, transposed in sides
+        ]
 
 
 def _columns(name: str, view: View, length: int) -> View:
@@ -192,21 +225,17 @@ class MatrixVectorMultiplication(_Encoder):
         wait_for: Sequence[cl.Event] | None = None,
     ) -> Any:
         """Returns the event. On a CommandBuffer it is recorded, and has none."""
-
-        def cut(x: View, weights: View, y: View) -> list[View]:
-            (rows, columns), transposed = self._sizes(), not self.transpose
-            source, target = _columns("vector", x, columns), _columns("result", y, rows)
-            count = target.shape[0]
-            if source.shape[0] not in (1, count):
-                raise ValidationError(
-                    f"vector holds {source.shape[0]} vectors and result {count}; use equal counts"
-                )
-            # Written as rows by the transposed matrix, several vectors read the matrix once.
-            return [
-                source,
-                _part("matrix", weights, (0, 0), (columns, rows), transposed, 0, count),
-                target,
-            ]
-
         values = {"vector": vector, "matrix": matrix, "result": result}
-        return self._encode(queue, values, cut, wait_for)
+        return self._encode(queue, values, wait_for)
+
+    def _cut(self, left: View, right: View, result: View) -> list[View]:
+        """Written as rows by the transposed matrix, several vectors read the matrix once."""
+        rows, columns = self._sizes()
+        source, target = _columns("vector", left, columns), _columns("result", result, rows)
+        count = target.shape[0]
+        if source.shape[0] not in (1, count):
+            raise ValidationError(
+                f"vector holds {source.shape[0]} vectors and result {count}; use equal counts"
+            )
+        matrix = _part("matrix", right, (0, 0), (columns, rows), not self.transpose, 0, count)
+        return [source, matrix, target]

@@ -1,6 +1,7 @@
 """`gemm`: the whole operation in one call."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from clgemm.plan.matmul import GemmOptions, plan_gemm
 from clgemm.runtime.launch import pack_scalars
 
 
-def gemm_options(
+def _read_options(
     has_c: bool,
     alpha: Any,
     beta: Any,
@@ -28,7 +29,6 @@ def gemm_options(
     mixed_precision: Any,
     config: Any,
 ) -> tuple[GemmOptions, bytes]:
-    """What the plan depends on, and the scalars to run it with."""
     alpha = scalar("alpha", alpha)
     beta = float(has_c) if beta is None else scalar("beta", beta)
     if beta and not has_c:
@@ -40,6 +40,16 @@ def gemm_options(
     config = checked_config(config)
     options = GemmOptions(name, beta != 0, mixed_precision, config, out_dtype, alpha != 1)
     return options, pack_scalars(alpha, beta, upper, lower)
+
+
+_remembered = lru_cache(maxsize=256, typed=True)(_read_options)
+# Values of these types cannot change, and equal ones of one type mean the same.
+_PLAIN = frozenset([float, int, bool, str, type, type(None)])
+
+
+def gemm_options(*given: Any) -> tuple[GemmOptions, bytes]:
+    """What the plan depends on, and the scalars to run it with, from `_read_options`' arguments."""
+    return (_remembered if _PLAIN.issuperset(map(type, given)) else _read_options)(*given)
 
 
 def _checked_index(b_index: Any, b: Any) -> Any:

@@ -12,7 +12,7 @@ from clgemm.core.checks import range_faults
 from clgemm.core.errors import ValidationError, refuse
 from clgemm.runtime.engine import Engine
 from clgemm.runtime.executor import Footprint
-from clgemm.runtime.memory import is_borrowed, place
+from clgemm.runtime.memory import place
 from clgemm.runtime.private import set_null
 from clgemm.runtime.recording import UserLaunch
 
@@ -61,9 +61,9 @@ def _memory(engine: Engine, name: str, value: Any, footprint: Footprint) -> Any:
         footprint.written.append(value.events)
         value = value.base_data
     if value is not None:
-        allocation, origin = place(value)
+        allocation, origin, borrowed = place(value)
         footprint.uses.append((allocation, origin, origin + value.size, True))
-        if is_borrowed(value):
+        if borrowed:
             footprint.held.append(value)
     return value
 

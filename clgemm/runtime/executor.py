@@ -10,7 +10,7 @@ from clgemm.core.errors import DeviceError
 from clgemm.runtime.engine import Bound, Engine, Executable
 from clgemm.runtime.images import make_image
 from clgemm.runtime.launch import SCALARS
-from clgemm.runtime.ledger import COMPLETE, LEDGER, Run, Use, is_pending, order_of
+from clgemm.runtime.ledger import COMPLETE, LEDGER, Run, Use, order_of
 from clgemm.runtime.memory import is_virtual
 from clgemm.runtime.plans import Plan
 from clgemm.runtime.private import set_bytes, set_null
@@ -94,18 +94,21 @@ def commands_of(call: Call, buffers: dict[str, Any], own_kernels: bool) -> Itera
 
 def _outstanding(run: Run, events: Iterable[cl.Event]) -> Events:
     """The events to tell the queue of. Another queue starts only once it is flushed."""
-    waiting = []
+    waiting = {}
     for event in events:
-        if is_pending(event):
+        status = event.command_execution_status
+        if status > COMPLETE:
+            if type(event) not in _OWN_EVENTS:
+                # pyopencl blocks when the event of an unfinished copy from the host is dropped.
+                LEDGER.hold(run, [event])
             other = event.command_queue
             if other is not None and other.int_ptr == run.order:
                 continue
             if other is not None and other != run.queue:
                 other.flush()
-        elif event.command_execution_status == COMPLETE:
-            continue
-        waiting.append(event)
-    return list(dict.fromkeys(waiting)) if len(waiting) > 1 else waiting
+        if status != COMPLETE:
+            waiting[event] = None
+    return list(waiting)
 
 
 def submit(
@@ -125,13 +128,12 @@ def submit(
     queue, in_order, event = run.queue, run.order is not None, None
     enqueue, flush_every = cl.enqueue_nd_range_kernel, engine.profile.quirks.flush_every
     try:
-        wait += LEDGER.enter(run, held)
-        after: Any = None
-        if wait:
-            # pyopencl blocks when the event of an unfinished copy from the host is dropped.
-            if copies := [e for e in wait if type(e) not in _OWN_EVENTS and is_pending(e)]:
-                LEDGER.hold(run, copies)
-            after = _outstanding(run, [e for e in wait if e not in beside] if beside else wait)
+        implied = LEDGER.latest_on(run.order)
+        after: Any = []
+        for earlier in wait + LEDGER.enter(run, held):
+            if earlier is not implied and earlier not in beside:
+                after.append(earlier)
+        after = after and _outstanding(run, after)
         for kernel, global_size, local_size in commands:
             if global_size:
                 event = enqueue(queue, kernel, global_size, local_size, None, after or None)

@@ -21,6 +21,7 @@ from clgemm.device.forking import require_same_process
 Use = tuple[int, int, int, bool]
 
 COMPLETE = cl.command_execution_status.COMPLETE
+_OUT_OF_ORDER = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
 _LEAST_SWEEP = 32
 _EXIT_SECONDS, _IDLE_SECONDS = 30, 1
 
@@ -32,8 +33,7 @@ def is_pending(event: cl.Event) -> bool:
 
 def order_of(queue: cl.CommandQueue) -> int | None:
     """Commands with the same order run one after another. An out-of-order queue has none."""
-    unordered = queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-    return None if unordered else int(queue.int_ptr)
+    return None if queue.properties & _OUT_OF_ORDER else queue.int_ptr
 
 
 class Run:
@@ -53,7 +53,7 @@ class Run:
 
     @property
     def is_pending(self) -> bool:
-        return self.event is None or is_pending(self.event)
+        return self.event is None or bool(self.event.command_execution_status > COMPLETE)
 
 
 class _Index:
@@ -119,6 +119,13 @@ class Ledger:
         if held:
             self.hold(run, held)
         return conflicts
+
+    def latest_on(self, order: int | None) -> cl.Event | None:
+        """The latest run's event, if a run with this order follows it without being told to."""
+        if self._runs and order is not None and (run := self._runs[-1]).order == order:
+            event: cl.Event | None = run.event
+            return event
+        return None
 
     def hold(self, run: Run, held: Sequence[Any]) -> None:
         self._held.append((run, held))

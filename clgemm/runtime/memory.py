@@ -64,18 +64,20 @@ def is_virtual(buffer: Any) -> bool:
     return not isinstance(buffer, cl.MemoryObjectHolder)
 
 
-def place(buffer: Any) -> tuple[int, int]:
-    """The allocation that a buffer lies in, and where. All virtual memory is allocation 0."""
-    if is_virtual(buffer):
-        return 0, buffer.svm_ptr
-    parent = buffer.associated_memobject
-    return (buffer.int_ptr, 0) if parent is None else (parent.int_ptr, buffer.offset)
+def place(buffer: Any) -> tuple[int, int, bool]:
+    """The allocation that a buffer lies in, where, and whether its memory is borrowed.
 
-
-def is_borrowed(buffer: Any) -> bool:
-    """Whether Python can free or reuse its memory while a command is using it.
-
-    OpenCL keeps its own buffers alive, but not pooled, virtual or lent memory.
+    All virtual memory is allocation 0. OpenCL keeps its own buffers alive while a command uses
+    them, but Python can free or reuse borrowed memory: pooled, virtual or the host's.
     """
     kind = type(buffer)
-    return (kind is not cl.Buffer and kind is not cl.Image) or buffer.hostbuf is not None
+    if kind is cl.Buffer or kind is cl.Image:
+        borrowed = buffer.hostbuf is not None
+    elif is_virtual(buffer):
+        return 0, buffer.svm_ptr, True
+    else:
+        borrowed = True
+    parent = buffer.associated_memobject
+    if parent is None:
+        return buffer.int_ptr, 0, borrowed
+    return parent.int_ptr, buffer.offset, borrowed

@@ -155,3 +155,12 @@ def test_more_refusals(queue):
         MatrixVectorMultiplication(queue.device, rows=4, columns=5).encode(queue, w, x, y)
     with pytest.raises(ValidationError, match="device='gpu' is not supported"):
         MatrixMultiplication("gpu", **SIZES)
+
+
+def test_a_field_is_judged_alike_before_and_after_a_good_call(queue):
+    left, right, result = (stored(queue, np.ones((1, 4, 4), FLOAT32))[0] for _ in range(3))
+    op = MatrixMultiplication(queue.device, result_rows=4, result_columns=4, interior_columns=4)
+    op.encode(queue, left, right, result)
+    op.result_rows = 4.0
+    with pytest.raises(ValidationError, match=r"result_rows=4\.0 is not supported"):
+        op.encode(queue, left, right, result)

@@ -164,3 +164,19 @@ def test_runs_of_one_gemm_on_two_queues_are_ordered(queue, rng, gate):
     assert all(event.command_execution_status > 0 for event in events)
     gate.open()
     assert_product(out.get() / 16, a, b)
+
+
+def test_validate_refuses_a_result_that_one_allocation_cannot_hold(queue, pretend):
+    pretend(max_allocation=2**16)
+    a = to_device(queue, np.ones((200, 1), np.float32))
+    status = Gemm.validate(a, a.T)
+    assert "the result needs 160000 bytes" in status.message
+    with pytest.raises(ValidationError, match=status.message):
+        Gemm().configure(a, a.T)
+
+
+@pytest.mark.parametrize("shape", [None, 4, "ab", (4,), (4, None), (4.0, 4), (-1, 4), np.eye(2)])
+def test_packed_shape_names_a_shape_that_is_none(shape):
+    for info in LHS, RHS:
+        with pytest.raises(ValidationError, match="shape="):
+            info.packed_shape(shape)
