@@ -8,6 +8,7 @@ from clgemm.core.config import GemmConfig, Problem
 from clgemm.device.profiles import Profile
 from clgemm.selection import heuristics
 from clgemm.selection.entries import Entry
+from clgemm.selection.heuristics.cpu import spread_items
 from clgemm.stages.bodies import BODIES
 
 
@@ -33,19 +34,37 @@ def has_like_default(profile: Profile, entry: Entry, default: GemmConfig) -> boo
     return (rival.body, rival.kernel, rival.m0) == (default.body, default.kernel, default.m0)
 
 
+def _same_items(config: GemmConfig, there: Problem, here: Problem) -> dict[str, Any]:
+    """For a shape nearby, as many work-items keep the cores as evenly loaded."""
+    changes, free = {}, BODIES[config.body].free_knobs
+    sides = zip(_sides(there, config), _sides(here, config), strict=True)
+    for name, (old, new) in zip(("item_rows", "item_columns"), sides, strict=True):
+        span = getattr(config, name)
+        if name in free and 32 * span > old != new:
+            changes[name] = ceil_div(new, ceil_div(old, span))
+    return changes
+
+
+def _spread(profile: Profile, config: GemmConfig, there: Problem, here: Problem) -> dict[str, Any]:
+    """For any shape, lone work-items of about the size that fitted the cache there."""
+    (height, width), rows = BODIES[config.body].tile(config), _sides(there, config)[0]
+    # An item that took all the rows there takes up to twice as many, so that B is read once.
+    most_rows = 2 * round_up(rows, height) if config.item_rows >= rows else config.item_rows
+    most = round_up(most_rows, height), round_up(config.item_columns, width)
+    seen = here.transposed() if config.swap_operands else here
+    return spread_items(profile, seen, (height, width), most)
+
+
 def resized(profile: Profile, entry: Entry, problem: Problem) -> GemmConfig:
     """The entry's tiles, with the fields that share the work out fitted to this problem."""
     config, there = entry.config, entry.problem
-    body, changes = BODIES[config.body], dict[str, Any]()
-    sides = zip(_sides(there, config), _sides(problem, config), body.tile(config), strict=True)
-    for name, (old, new, tile) in zip(("item_rows", "item_columns"), sides, strict=True):
-        span = getattr(config, name)
-        if name in body.free_knobs and 32 * span > old != new:
-            # As many work-items keep the cores as evenly loaded. So do two or three times as
-            # many, where each would otherwise outgrow its cache.
-            items = ceil_div(old, span)
-            items *= max(1, round(new / (items * max(span, tile))))
-            changes[name] = ceil_div(new, items)
+    body = BODIES[config.body]
+    if there.sizes == problem.sizes:
+        return config
+    lone = "work_group" not in body.knobs or config.work_group == (1, 1)
+    if entry.calibration and lone and {"item_rows", "item_columns"} <= {*body.free_knobs}:
+        return replace(config, **_spread(profile, config, there, problem))
+    changes = _same_items(config, there, problem)
     if config.split_k > 1:
         # K is split to make up for too few outputs, into parts no shallower than were measured.
         outputs = there.m * there.n * there.batch / (problem.m * problem.n * problem.batch)

@@ -8,12 +8,16 @@ import numpy as np
 import pyopencl as cl
 from numpy.lib.stride_tricks import sliding_window_view
 
-from clgemm.api.conv2d import PackedFilter, conv2d
+from clgemm.api.conv2d import conv2d
+from clgemm.api.filters import PackedFilter
 from clgemm.api.pack import pack
+from clgemm.api.quantized_conv2d import quantized_conv2d
 from clgemm.bench.verify import Array, Reference
 from clgemm.bench.workload import Workload, random_values
 from clgemm.core.config import GemmConfig
+from clgemm.core.dtypes import BY_NAME, BYTES
 from clgemm.selection.shape import Shape
+from clgemm.stages.storage import WORD
 
 _WIDEST_FILTER = 7
 
@@ -28,7 +32,9 @@ class ConvolutionWorkload(Workload):
         self.shape, self.queue = shape, queue
         m, n, k, images = shape.sizes
         height = k // shape.patches
-        width = height if height <= _WIDEST_FILTER and shape.patches % height == 0 else 1
+        # Each pixel has whole words of 8-bit channels.
+        unit = height * WORD if BY_NAME[shape.dtype] in BYTES else height
+        width = height if height <= _WIDEST_FILTER and shape.patches % unit == 0 else 1
         self.filter_shape = height, width, shape.patches // width, n
         rows = next(rows for rows in range(isqrt(m), 0, -1) if m % rows == 0)
         # A filter of one pixel has patches only where it skips some pixels.
@@ -49,7 +55,10 @@ class ConvolutionWorkload(Workload):
 
     def multiply(self, b: Any, config: GemmConfig | None, queue: Any) -> None:
         options: dict[str, Any] = {"stride": self.stride, "config": config, "queue": queue}
-        conv2d(self.a, b, out=self.out, mixed_precision=not self.shape.half_math, **options)
+        if self.a.dtype in BYTES:
+            quantized_conv2d(self.a, b, out=self.out, **options)
+        else:
+            conv2d(self.a, b, out=self.out, mixed_precision=not self.shape.half_math, **options)
 
     @cached_property
     def reference(self) -> Reference:

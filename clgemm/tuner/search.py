@@ -88,9 +88,9 @@ class Search:
         for promise, candidate in seeds:
             if candidate:
                 config = candidate.config
-                self._seeds.append(
-                    Move(config.body, promise, config, (), self.space.recipe(config))
-                )
+                # A seed that promises as much as a move is not held back by its body's misses.
+                kind = config if promise >= 1 else config.body
+                self._seeds.append(Move(kind, promise, config, (), self.space.recipe(config)))
         self._seeds.sort(key=lambda move: -move.promise)
 
     def run(self, deadline: Callable[[], float]) -> None:

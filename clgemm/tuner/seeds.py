@@ -26,7 +26,7 @@ def _other_families(space: Space) -> Iterator[Seed]:
             layout = heuristics.packing(profile, shape.n, shape.k, shape.weights)
             if can_pack(space.profile, layout, shape.weights, shape.n, shape.k, 1):
                 problem = problem._replace(packed=layout)
-        yield 1.5, space.repaired(heuristics.choose(profile, problem))
+        yield 10 if space.on_cpu else 2, space.repaired(heuristics.choose(profile, problem))
 
 
 def seeds(space: Space, winners: Sequence[GemmConfig], use_rules: bool) -> Iterator[Seed]:

@@ -118,3 +118,19 @@ def test_gemm_uses_an_entry_and_survives_a_damaged_file(queue, profile, rng):
     forget_plans()
     with pytest.warns(database.TuningWarning, match=path.name):
         assert_product(clgemm.gemm(a, b, queue=queue), a, b)
+
+
+def test_an_entry_whose_program_will_not_build_stops_no_multiply(
+    queue, profile, engine, rng, monkeypatch
+):
+    def refusing(source):
+        if "-DM0=7" in source.options:
+            raise clgemm.DeviceError("the compiler gave up")
+        return build(source)
+
+    build, (a, b) = engine.program, (random(rng, s, np.float32) for s in ((37, 23), (23, 51)))
+    monkeypatch.setattr(engine, "program", refusing)
+    save(Shape(37, 51, 23), GemmConfig(m0=7), profile=profile)
+    forget_plans()
+    with pytest.warns(database.TuningWarning, match="the compiler gave up"):
+        assert_product(clgemm.gemm(a, b, queue=queue), a, b)
