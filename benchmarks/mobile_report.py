@@ -23,7 +23,7 @@ from clgemm.core.config import GemmConfig
 from clgemm.core.dtypes import BY_NAME
 from clgemm.core.views import dense
 from clgemm.device.profiles import Profile, named_profile
-from clgemm.plan.convolution import ConvOptions, plan_convolution
+from clgemm.plan.convolution import ConvOptions, Sliding, plan_convolution
 from clgemm.plan.products import plan_products
 from clgemm.runtime.launch import Launch
 from clgemm.runtime.plans import Plan
@@ -98,7 +98,9 @@ def _plan_convolution(profile: Profile, case: Case) -> Plan:
     sizes = (1, 56, 56, n), (3, 3, n // case.groups, n), (n,)
     names = "x", "w", "bias"
     views = {name: dense(shape, dtype, name) for name, shape in zip(names, sizes, strict=True)}
-    options = ConvOptions(padding=((1, 1), (1, 1)), groups=case.groups, activation=case.activation)
+    options = ConvOptions(
+        Sliding(padding=((1, 1), (1, 1)), groups=case.groups), None, case.activation
+    )
     return plan_convolution(profile, views, options)
 
 

@@ -85,7 +85,7 @@ class Profile:
         """Parts of a GPU that each hold whole work-groups, and a local memory for them."""
         return max(1, self.compute_units // self.quirks.units_per_core)
 
-    @property
+    @cached_property
     def build_options(self) -> str:
         """What every program for this device is built with."""
         mesa = f"-DON_MESA={self.driver_family == 'mesa':d}"

@@ -32,11 +32,11 @@ each_mobile_gpu = pytest.mark.parametrize("gpu", MOBILE.values(), ids=MOBILE)
 
 
 def chosen(gpu, shape):
-    return heuristics.choose(gpu, problem_for(gpu, shape, ()))
+    return heuristics.choose(gpu, problem_for(gpu, shape))
 
 
 def launches(gpu, shape):
-    layout = problem_for(gpu, shape, ()).packed
+    layout = problem_for(gpu, shape).packed
     steps = plan_products(gpu, products_for(shape, layout), layout, chosen(gpu, shape)).steps
     return [step for step in steps if isinstance(step, Launch)]
 

@@ -185,8 +185,9 @@ def _by_tiles(profile: Profile, problem: Problem) -> GemmConfig:
     m, n, k, batch = problem.sizes
     if problem.packed or problem.is_integer or _packs_b(profile, problem):
         info = problem.packed or _layout(profile, n, k, problem.b_dtype, batch)
-        if problem.patches % info.k0:
-            info = problem.packed or replace(info, export_to_image=False)
+        if problem.patches % info.k0 and not problem.packed:
+            # A run would end inside a block, which only evenly spaced depths allow.
+            info = replace(info, k0=4 if problem.is_integer else info.k0, export_to_image=False)
         # A plain 8-bit B is packed only where it cannot be read in words.
         as_it_is = problem.is_integer and not problem.packed and m <= _DOT_ROWS
         config = GemmConfig("native" if as_it_is else "reshaped_rhs", **rhs_fields(info))
