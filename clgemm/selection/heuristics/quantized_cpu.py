@@ -59,7 +59,8 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
     if m <= 4:
         # Each block is a stream of its own, and one core needs several to use its bandwidth.
         m0 = _tile_rows(m, 4)
-        blocks = 4 if roomy or m0 == 1 else 2
+        # Arm's compiler spills with four.
+        blocks = 4 if (roomy or m0 == 1) and not profile.instructions.arm64 else 2
     elif m <= 8 and problem.dtype == "float32":
         m0, blocks = round_up(m, 2), 1
     else:
