@@ -135,6 +135,9 @@ class Problem(NamedTuple):
     packed: RhsInfo | None = None  # the layout B already has
     half_math: bool = False
     patches: int = 0  # if A is gathered from an image, the length of its contiguous runs
+    depthwise: int = (
+        0  # the stride, if it is a depthwise filter of k taps on m pixels of n channels
+    )
 
     @property
     def sizes(self) -> tuple[int, int, int, int]:

@@ -9,6 +9,7 @@ from clgemm.selection.heuristics import (
     bytes_cpu,
     cpu,
     desktop,
+    direct,
     mobile,
     quantized_cpu,
     quantized_gpu,
@@ -36,6 +37,8 @@ def _quantized(profile: Profile) -> _Rules:
 
 def choose(profile: Profile, problem: Problem) -> GemmConfig:
     """A valid config, which keeps B's layout if B is packed."""
+    if problem.depthwise:
+        return direct.choose(profile, problem)
     if problem.b_dtype not in BY_NAME:
         return _quantized(profile).choose(profile, problem)
     if bytes_cpu.reads_bytes_in_place(profile, problem):
