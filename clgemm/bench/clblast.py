@@ -6,7 +6,7 @@ import json
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from importlib import resources
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -56,8 +56,18 @@ def _convert(argument: Any) -> Any:
     return ctypes.c_void_p(argument.int_ptr) if hasattr(argument, "int_ptr") else argument
 
 
-def _matrix(array: Array) -> tuple[bool, list[Any], int]:
-    """Whether it is stored transposed; its buffer, offset and leading dimension; its batch step."""
+class _Matrix(NamedTuple):
+    transposed: bool
+    start: tuple[Any, int]  # a buffer, and the offset in it
+    leading: int
+    batch_step: int
+
+    @property
+    def arguments(self) -> tuple[Any, int, int]:
+        return *self.start, self.leading
+
+
+def _matrix(array: Array) -> _Matrix:
     size = array.dtype.itemsize
     rows, columns = array.shape[-2:]
     down, across = (stride // size for stride in array.strides[-2:])
@@ -66,7 +76,7 @@ def _matrix(array: Array) -> tuple[bool, list[Any], int]:
         raise ValidationError(f"CLBlast needs a contiguous side, not strides {array.strides}")
     leading = max(across, rows) if transposed else max(down, columns)
     step = array.strides[0] // size if array.ndim == 3 else 0
-    return transposed, [array.base_data, array.offset // size, leading], step
+    return _Matrix(transposed, (array.base_data, array.offset // size), leading, step)
 
 
 class CLBlast:
@@ -84,24 +94,26 @@ class CLBlast:
         Either operand may be a transposed view. Gemv reads `out`, which must therefore be finite.
         """
         (m, k), n = a.shape[-2:], b.shape[-1]
-        (a_turned, lhs, a_step), (b_turned, rhs, b_step) = _matrix(a), _matrix(b)
-        out_turned, result, out_step = _matrix(out)
-        if out_turned:
+        lhs, rhs, result = map(_matrix, (a, b, out))
+        if result.transposed:
             raise ValidationError(f"CLBlast needs a row-major out, not strides {out.strides}")
         half = out.dtype == np.float16
         one = ctypes.c_uint16(0x3C00) if half else ctypes.c_float(1)
         zero = type(one)(0)
         bind = partial(self._bind, "H" if half else "S")
         if _is_gemv(out):
-            stored = (_PLAIN, n, k) if b_turned else (_TRANSPOSED, k, n)
-            x = (*lhs[:2], lhs[2] if a_turned else 1)
-            return bind("gemv", _ROW_MAJOR, *stored, one, *rhs, *x, zero, *result[:2], 1)
-        turns = (_TRANSPOSED if turned else _PLAIN for turned in (a_turned, b_turned))
-        head = (_ROW_MAJOR, *turns, m, n, k, one)
+            stored = (_PLAIN, n, k) if rhs.transposed else (_TRANSPOSED, k, n)
+            x = (*lhs.start, lhs.leading if lhs.transposed else 1)
+            return bind(
+                "gemv", _ROW_MAJOR, *stored, one, *rhs.arguments, *x, zero, *result.start, 1
+            )
+        orders = (_TRANSPOSED if side.transposed else _PLAIN for side in (lhs, rhs))
+        head = (_ROW_MAJOR, *orders, m, n, k, one)
         if out.ndim == 2:
-            return bind("gemm", *head, *lhs, *rhs, zero, *result)
-        tail = (zero, *result, out_step, out.shape[0])
-        return bind("gemmStridedBatched", *head, *lhs, a_step, *rhs, b_step, *tail)
+            return bind("gemm", *head, *lhs.arguments, *rhs.arguments, zero, *result.arguments)
+        inputs = (*lhs.arguments, lhs.batch_step, *rhs.arguments, rhs.batch_step)
+        tail = (zero, *result.arguments, result.batch_step, out.shape[0])
+        return bind("gemmStridedBatched", *head, *inputs, *tail)
 
     def convgemm(
         self,

@@ -26,9 +26,12 @@ def _rank(device: cl.Device, embedded: cl.Device | None) -> tuple[bool, ...]:
     """GPUs first, then the faster of two drivers for one GPU, and a system's before our own."""
     platform = device.platform
     emulated = "llvmpipe" in device.name or "Oclgrind" in platform.name
+    # PyPI's PoCL, which `pyopencl[pocl]` installs, miscompiles for Zen 4 and fails on later CPUs.
+    unsound = "PoCL 3.0-rc2" in platform.version
     on_gpu = bool(device.type & (cl.device_type.GPU | cl.device_type.ACCELERATOR))
     mesa = platform.name in ("rusticl", "Clover")
-    return emulated, not on_gpu, bool(device.host_unified_memory), mesa, device is embedded
+    shared_memory = bool(device.host_unified_memory)
+    return unsound, emulated, not on_gpu, shared_memory, mesa, device is embedded
 
 
 def all_devices() -> list[cl.Device]:

@@ -30,6 +30,7 @@ def fail():
 BROKEN = SimpleNamespace(name="broken", version="1", get_devices=fail)
 EMBEDDED = platform("Intel(R) OpenCL", "OpenCL 3.1", ("embedded", CPU))
 INTEL = platform("Intel(R) OpenCL", "OpenCL 3.0", ("system", CPU))
+PYPI_POCL = platform("Portable Computing Language", "PoCL 3.0-rc2", ("unsound", CPU))
 POCL = platform("Portable Computing Language", "PoCL 3.1", ("system", CPU))
 MALI = platform("ARM Platform", "g13p0", ("Mali-G610", GPU))
 MESA = platform("rusticl", "3.0", ("llvmpipe", CPU), ("Mali-G610 (Panfrost)", GPU))
@@ -51,6 +52,11 @@ def test_the_best_device_is_first_whatever_the_platforms_are_like(monkeypatch):
     assert discovery.find_device("PANFROST").name == discovery.find_device("1").name == names[1]
     with pytest.raises(clgemm.ValidationError, match=r"'adreno' matches no device.*0: Mali-G610"):
         discovery.find_device("adreno")
+
+
+def test_a_driver_that_miscompiles_is_not_the_default(monkeypatch):
+    monkeypatch.setattr(cl, "get_platforms", lambda: [PYPI_POCL, EMBEDDED])
+    assert discovery.find_device().name == "embedded"
 
 
 def test_the_systems_copy_of_the_embedded_driver_is_first_too(monkeypatch):
