@@ -1,11 +1,18 @@
 """Sentence embeddings with all-MiniLM-L6-v2. Ranks the other sentences by likeness to the first."""
 
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
 import click
 import hub
 import numpy as np
-from layers import DeviceLayers, NumpyLayers
-from tokenizers import Tokenizer
+import pyopencl as cl
+import pyopencl.array as cl_array
+from numpy.typing import NDArray
 
+import clgemm
 from clgemm.bench.timer import Contestant, time_interleaved
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
@@ -19,22 +26,42 @@ MAX_TOKENS = 256  # where sentence-transformers cuts this model's input
 BATCH = 32
 
 
-class Encoder:
-    def __init__(self, layers, model=MODEL):
-        config, weights = hub.load(model, model_type="bert", hidden_act="gelu")
-        self.layers, self.heads = layers, config["num_attention_heads"]
-        self.tokenizer = Tokenizer.from_file(hub.fetch(model, "tokenizer.json"))
-        self.tokenizer.enable_padding()
-        self.tokenizer.enable_truncation(MAX_TOKENS)
+class Pass(NamedTuple):
+    """The whole network for some number of rows, and the arrays that the host fills and reads."""
 
-        def linear(*names):
+    commands: clgemm.CommandBuffer
+    x: cl_array.Array
+    tiles: cl_array.Array
+    shares: cl_array.Array
+    means: cl_array.Array
+
+
+class Encoder:
+    def __init__(self, config: Mapping[str, Any], weights: Mapping[str, NDArray[Any]]) -> None:
+        self.queue = queue = clgemm.default_queue()
+        self.hidden, self.inner = config["hidden_size"], config["intermediate_size"]
+        self.heads, self.on_cpu = (
+            config["num_attention_heads"],
+            queue.device.type == cl.device_type.CPU,
+        )
+        self.queries = 16 if self.on_cpu else 2
+        options = (
+            f"-w -DHIDDEN={self.hidden} -DHEAD_SIZE={self.hidden // self.heads} "
+            f"-DMAX_TOKENS={MAX_TOKENS} -DEPSILON={float(config['layer_norm_eps']):e}f "
+            f"-DQUERIES={self.queries}"
+        )
+        source = Path(__file__).with_suffix(".cl").read_text()
+        self.program = cl.Program(queue.context, source).build(options)
+        self.record = lru_cache(maxsize=32)(self._record)
+
+        def linear(*names: str) -> dict[str, Any]:
             matrix = np.concatenate([weights[f"{name}.weight"] for name in names])
             bias = np.concatenate([weights[f"{name}.bias"] for name in names])
-            return {"b": layers.pack(matrix.T), "bias": layers.upload(bias)}
+            return {"b": clgemm.pack(matrix.T), "bias": cl_array.to_device(queue, bias)}
 
-        def norm(name):
-            gain, shift = (weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
-            return layers.upload(gain), layers.upload(shift), config["layer_norm_eps"]
+        def norm(name: str) -> list[cl_array.Array]:
+            parts = (weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
+            return [cl_array.to_device(queue, part) for part in parts]
 
         self.words, positions, segments = (
             weights[f"embeddings.{name}_embeddings.weight"]
@@ -52,56 +79,80 @@ class Encoder:
             )
             for name in (f"encoder.layer.{i}" for i in range(config["num_hidden_layers"]))
         ]
-        # RMS normalisation with this gain gives vectors of length one.
-        width = config["hidden_size"]
-        self.unit_norm = layers.upload(np.full(width, width**-0.5, np.float32)), None, 1e-12
 
-    def __call__(self, sentences):
-        """One vector of length one for each sentence."""
-        batches = (sentences[i : i + BATCH] for i in range(0, len(sentences), BATCH))
-        return np.concatenate([self.encode(list(batch)) for batch in batches])
+    def _record(self, rows: int, sentences: int) -> Pass:
+        commands, zeros = clgemm.CommandBuffer(), partial(cl_array.zeros, self.queue, dtype="f4")
+        gemm = partial(clgemm.gemm, queue=commands)
+        # Every block works in these, so they stay in the cache.
+        x, context = zeros((rows, self.hidden)), zeros((rows, self.hidden))
+        qkv, inner = zeros((rows, 3 * self.hidden)), zeros((rows, self.inner))
+        tiles = zeros((rows // self.queries + sentences, 4), dtype=np.int32)
+        normalize, attend = (cl.Kernel(self.program, name) for name in ("normalize_rows", "attend"))
 
-    def encode(self, sentences):
-        layers, gemm, tokens = self.layers, self.layers.gemm, self.tokenizer.encode_batch(sentences)
-        real = np.array([t.attention_mask for t in tokens], np.float32)
-        (batch, length), width = real.shape, self.words.shape[1]
-        embedded = self.words[np.array([t.ids for t in tokens])] + self.positions[:length]
-        mask = layers.upload(np.where(real, np.float32(0), -np.inf)[:, None, None])
-        shares = layers.upload((real / real.sum(1, keepdims=True))[:, None])
+        def launch(kernel: cl.Kernel, grid: tuple[int, int], *arguments: Any) -> None:
+            commands.launch(kernel, grid, (1, 1) if self.on_cpu else None, *arguments)
 
-        # Heads are views of these two arrays: nothing is copied to split or join them.
-        qkv, context = (layers.empty((batch * length, count * width)) for count in (3, 1))
-        split = qkv.reshape(batch, length, 3, self.heads, -1)
-        q, v = (split[:, :, part].transpose((0, 2, 1, 3)) for part in (0, 2))
-        k = split[:, :, 1].transpose((0, 2, 3, 1))
-        heads = context.reshape(batch, length, self.heads, -1).transpose((0, 2, 1, 3))
-
-        x = layers.normalize(layers.upload(embedded.reshape(-1, width)), *self.first_norm)
+        launch(normalize, (rows, 1), x, *self.first_norm)
         for project, join, first_norm, up, down, second_norm in self.blocks:
             gemm(x, **project, out=qkv)
-            gemm(layers.softmax_of_product(q, k, mask, alpha=q.shape[-1] ** -0.5), v, out=heads)
-            x = layers.normalize(gemm(context, **join, c=x), *first_norm)
-            x = layers.normalize(gemm(gemm(x, **up, activation="gelu"), **down, c=x), *second_norm)
-        means = gemm(shares, x.reshape(batch, length, width))
-        return layers.download(layers.normalize(means, *self.unit_norm))[:, 0]
+            launch(attend, (self.heads, len(tiles)), context, qkv, tiles)
+            gemm(context, **join, c=x, out=x)
+            launch(normalize, (rows, 1), x, *first_norm)
+            gemm(x, **up, activation="gelu", out=inner)
+            gemm(inner, **down, c=x, out=x)
+            launch(normalize, (rows, 1), x, *second_norm)
+        shares = zeros((sentences, rows))
+        return Pass(commands, x, tiles, shares, gemm(shares, x))
+
+    def _encode(self, sentences: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+        # A command buffer has fixed shapes. Rounding the rows up by a few percent lets it recur.
+        total = sum(map(len, sentences))
+        step = max(2, 1 << max(0, total.bit_length() - 6))
+        run = self.record(-(-total // step) * step, len(sentences))
+        x, shares = np.zeros(run.x.shape, np.float32), np.zeros(run.shares.shape, np.float32)
+        tiles, start = [], 0
+        for index, ids in enumerate(sentences):
+            end = start + len(ids)
+            np.add(self.words[ids], self.positions[: len(ids)], out=x[start:end])
+            shares[index, start:end] = 1 / len(ids)
+            tiles += [(first, start, end, 0) for first in range(start, end, self.queries)]
+            start = end
+        tiles += [(0, 0, 0, 0)] * (len(run.tiles) - len(tiles))
+        for array, values in (run.x, x), (run.shares, shares), (run.tiles, np.int32(tiles)):
+            array.set(values, async_=True)
+        run.commands.run()
+        means = run.means.get()
+        return means / np.linalg.norm(means, axis=1, keepdims=True)
+
+    def __call__(self, sentences: Sequence[Sequence[int]]) -> NDArray[np.float32]:
+        """One vector of length one for each sentence of token ids."""
+        batches = (sentences[i : i + BATCH] for i in range(0, len(sentences), BATCH))
+        return np.concatenate([self._encode(batch) for batch in batches])
+
+
+def load(model: str = MODEL) -> Encoder:
+    return Encoder(*hub.load(model, model_type="bert", hidden_act="gelu"))
+
+
+def tokenize(sentences: Sequence[str], model: str = MODEL) -> list[list[int]]:
+    import tokenizers  # The network itself runs without it.
+
+    tokenizer = tokenizers.Tokenizer.from_file(hub.fetch(model, "tokenizer.json"))
+    tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(max_length=MAX_TOKENS)
+    return [encoding.ids for encoding in tokenizer.compile().encode_batch(list(sentences))]
 
 
 @click.command(help=__doc__)
 @click.argument("sentences", nargs=-1)
 @click.option("--model", default=MODEL, show_default=True, help="A name on the hub, or a folder.")
-def main(sentences, model):
+def main(sentences: Sequence[str], model: str) -> None:
     sentences = sentences or SENTENCES
-    device, host = Encoder(DeviceLayers(), model), Encoder(NumpyLayers(), model)
-    vectors = device(sentences)
+    encoder, tokens = load(model), tokenize(sentences, model)
+    vectors = encoder(tokens)
     for likeness, sentence in sorted(zip(vectors @ vectors[0], sentences, strict=True))[::-1]:
         print(f"{likeness:6.3f}  {sentence}")
-    contestants = {
-        "clgemm": Contestant(lambda: device(sentences)),
-        "NumPy": Contestant(lambda: host(sentences), spins=True),
-    }
-    for name, timing in time_interleaved(contestants, turn=0.1).items():
-        rate = len(sentences) / timing.seconds
-        print(f"{name}: {timing.seconds * 1e3:.1f} ms, {rate:.0f} sentences/s")
+    seconds = time_interleaved({"": Contestant(lambda: encoder(tokens))}, turn=0.1)[""].seconds
+    print(f"{seconds * 1e3:.1f} ms, {len(sentences) / seconds:.0f} sentences/s")
 
 
 if __name__ == "__main__":

@@ -94,7 +94,7 @@ def commands_of(call: Call, buffers: dict[str, Any], own_kernels: bool) -> Itera
 
 def _outstanding(run: Run, events: Iterable[cl.Event]) -> Events:
     """The events to tell the queue of. Another queue starts only once it is flushed."""
-    waiting = {}
+    waiting: dict[cl.Event, None] = {}
     for event in events:
         status = event.command_execution_status
         if status > COMPLETE:
