@@ -25,9 +25,12 @@ MAX_SHAPES = 1000
 def _explain(profile: Profile, shape: Shape) -> dict[str, Any]:
     problem = problem_for(profile, shape)
     choice = choose(profile, problem)
-    plan = plan_products(
-        profile, products_for(shape, problem.packed), problem.packed, choice.config
-    )
+    launches, scratch = ["depthwise"], 0
+    if not shape.depthwise:
+        products = products_for(shape, problem.packed)
+        plan = plan_products(profile, products, problem.packed, choice.config)
+        launches = [step.source.entry for step in plan.steps if isinstance(step, Launch)]
+        scratch = sum(plan.scratch.values())
     return {
         **common.shape_json(shape),
         "device": profile.name,
@@ -35,8 +38,8 @@ def _explain(profile: Profile, shape: Shape) -> dict[str, Any]:
         "reason": why(profile, choice),
         "source": choice.source,
         "config": choice.config.to_dict(),
-        "launches": [step.source.entry for step in plan.steps if isinstance(step, Launch)],
-        "scratch_bytes": sum(plan.scratch.values()),
+        "launches": launches,
+        "scratch_bytes": scratch,
     }
 
 

@@ -89,6 +89,7 @@ def _is_stored_alike(record: Record, problem: Problem) -> bool:
         record["dtype"] == problem.dtype
         and record["packed"] == packed
         and record["half_math"] == problem.half_math
+        and record["depthwise"] == problem.depthwise
         and bool(record["patches"]) == bool(problem.patches)
         and record["orders"].split()
         == [problem.a_order, "row" if packed else problem.b_order, problem.out_order]

@@ -28,8 +28,8 @@ SHIPPED = Path(str(resources.files("clgemm") / "tuning_db"))
 
 # With the driver's family, what makes two records rivals for one place in a file.
 _place = itemgetter(
-    *("calibration", "dtype", "b_dtype", "orders", "packed", "half_math", "patches"),
-    *("n", "k", "batch", "m"),
+    *("calibration", "dtype", "b_dtype", "orders", "packed", "half_math"),
+    *("patches", "depthwise", "n", "k", "batch", "m"),
 )
 
 

@@ -22,7 +22,7 @@ Record = dict[str, Any]  # with any fields that a later release adds
 FIELDS: dict[str, set[type]] = {
     **{name: {int} for name in SIZES},
     **{"dtype": {str}, "b_dtype": {str}, "orders": {str}, "packed": {bool}, "half_math": {bool}},
-    **{"patches": {int}, "calibration": {bool}, "config": {dict}},
+    **{"patches": {int}, "depthwise": {int}, "calibration": {bool}, "config": {dict}},
     **{"seconds": {int, float}, "default_seconds": {int, float}, "driver": {str}},
 }
 _POSITIVE = (*SIZES, "seconds", "default_seconds")
@@ -31,7 +31,7 @@ _MOST_PADDING = 4  # A layout may make a weight this many times larger, or 1 MiB
 
 def migrated(record: Record) -> Record:
     """A record of format 1, which knew neither convolutions nor calibration."""
-    return {**record, "patches": 0, "calibration": False}
+    return {**record, "patches": 0, "depthwise": 0, "calibration": False}
 
 
 def record_faults(records: list[Record]) -> Iterator[str]:
@@ -119,6 +119,7 @@ class Entry(NamedTuple):
             "packed": shape.packed,
             "half_math": shape.half_math,
             "patches": shape.patches,
+            "depthwise": shape.depthwise,
             "calibration": self.calibration,
             "config": brief(self.config),
             "seconds": float(f"{self.seconds:.4g}"),
@@ -132,7 +133,7 @@ class Entry(NamedTuple):
         """None if this release cannot read it. Such a record stays in its file."""
         try:
             a_order, b_order, out_order = record["orders"].split()
-            names = (*SIZES, "dtype", "b_dtype", "packed", "half_math", "patches")
+            names = (*SIZES, "dtype", "b_dtype", "packed", "half_math", "patches", "depthwise")
             plain = {name: record[name] for name in names}
             shape = Shape(a_order=a_order, b_order=b_order, out_order=out_order, **plain).checked()
             config = _read_config(record["config"])

@@ -10,7 +10,17 @@ from clgemm.core.errors import ValidationError, refuse
 from clgemm.weights import formats
 
 SIZES = ("m", "n", "k", "batch")
-STORAGE = ("dtype", "b_dtype", "packed", "a_order", "b_order", "out_order", "half_math", "patches")
+STORAGE = (
+    "dtype",
+    "b_dtype",
+    "packed",
+    "a_order",
+    "b_order",
+    "out_order",
+    "half_math",
+    "patches",
+    "depthwise",
+)
 ORDERS = ("row", "column", "strided")
 TYPES = tuple(dtypes.NAMES[dtype] for dtype in dtypes.OPERANDS)
 FORMATS = tuple(name + rows for rows in ("", formats.INT8_ROWS) for name in formats.FORMATS)
@@ -37,6 +47,9 @@ class Shape:
     out_order: str = "row"
     half_math: bool = False
     patches: int = 0  # for a convolution, how many of a patch's k values lie side by side
+    depthwise: int = (
+        0  # the stride, if it is a depthwise filter of k taps on m pixels of n channels
+    )
     count: int = field(default=1, compare=False)  # how often it ran
 
     @classmethod
@@ -79,7 +92,12 @@ class Shape:
     def storage(self) -> str:
         """The types and whatever else differs from plain row-major operands, in words."""
         orders = {"A": self.a_order, "B": self.b_order, "out": self.out_order}
-        flags = {"packed": self.packed, "half math": self.half_math, "convolution": self.patches}
+        flags = {
+            "packed": self.packed,
+            "half math": self.half_math,
+            "convolution": self.patches,
+            f"depthwise at stride {self.depthwise}": self.depthwise,
+        }
         words = [f"{self.dtype} by {self.b_dtype}" if self.b_dtype else self.dtype]
         words += [f"{order} {name}" for name, order in orders.items() if order != "row"]
         return ", ".join(words + [word for word, holds in flags.items() if holds])
@@ -101,6 +119,9 @@ class Shape:
                 f"patches={self.patches} is not supported; use 0, or for a convolution whose "
                 f"weights are of a plain type, a divisor of k={self.k}"
             )
+        yield from range_faults("depthwise", self.depthwise, 0, 2**20)
+        if self.depthwise and (self.patches or self.format):
+            yield f"depthwise={self.depthwise} needs patches=0 and weights of a plain type"
         a = dtypes.BY_NAME[self.dtype]
         if self.format:
             dtypes.require(f"with {self.format} weights, a", a, dtypes.FLOATS)
@@ -129,14 +150,20 @@ class Shape:
             raise LimitError(fault)
         m, n, k, batch = map(int, self.sizes)
         packed = bool(self.packed or self.format)
+        shape = self
+        if self.depthwise:  # Its kernel reads a packed filter as it does a plain one.
+            shape, packed = (
+                replace(self, a_order="row", b_order="row", out_order="row", half_math=False),
+                False,
+            )
         return replace(
-            self,
+            shape,
             m=m,
             n=n,
             k=k,
             batch=batch,
             b_dtype="" if self.b_dtype == self.dtype else self.b_dtype,
             packed=packed,
-            b_order="row" if packed else self.b_order,
-            half_math=bool(self.half_math) and self.dtype == "float16",
+            b_order="row" if packed else shape.b_order,
+            half_math=bool(shape.half_math) and self.dtype == "float16",
         )

@@ -294,7 +294,7 @@ def _from_cells(cells: dict[str, str], given: dict[str, Any]) -> Shape:
     for name, text in cells.items():
         if name in given:
             continue
-        if name in (*SIZES, "patches"):
+        if name in (*SIZES, "patches", "depthwise"):
             values[name] = _whole_number(name, text)
         elif name == "count":  # It only orders the tuning, so it is never worth a refusal.
             values[name] = int(text) if re.fullmatch("[0-9]{1,18}", text) else 1

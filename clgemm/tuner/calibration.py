@@ -12,7 +12,12 @@ SECONDS = 300.0
 def _task(m: int, n: int, k: int, batch: int = 1, **storage: Any) -> Task:
     """Its neighbours are a smaller shape and a larger one, neither a multiple of a tile."""
     shape = Shape(m, n, k, batch, **storage).checked()
-    small = replace(shape, m=max(1, m * 5 // 8), n=n * 3 // 8 + 8, k=k if shape.patches else k // 2)
+    small = replace(
+        shape,
+        m=max(1, m * 5 // 8),
+        n=n * 3 // 8 + 8,
+        k=k if shape.patches or shape.depthwise else k // 2,
+    )
     large = replace(shape, m=m * 11 // 8, n=n * 2 + 24)
     if shape.format:  # One format stands for all, so another is held to its config.
         large = replace(large, b_dtype=shape.b_dtype.replace("q4_0", "q8_0"))
@@ -39,6 +44,7 @@ def calibration_groups() -> list[list[Task]]:
         _task(1, 1024, 1024, b_order="column"),
         _task(128, 128, 64, 8, b_order="column"),  # Attention's two products.
         _task(128, 64, 128, 8),
+        _task(28 * 28, 192, 9, depthwise=1),
     ]
     groups = [
         [*_packed((192, 1, 12)), _convolution(28, 128)],

@@ -23,7 +23,7 @@ from clgemm.runtime.engine import engine_of
 from clgemm.runtime.memory import allocate
 from clgemm.runtime.sources import Source
 from clgemm.selection.shape import Shape
-from clgemm.tuner.convolutions import ConvolutionWorkload
+from clgemm.tuner.convolutions import workload_for
 
 # A sample has enough products to last this long, within a limit on their count and their weights.
 BURST_SECONDS, MAX_BURST, MAX_BURST_WEIGHTS = 0.001, 16, 2**24
@@ -69,7 +69,7 @@ class Bench:
         self._contestant.cache_clear()
         self._weights.cache_clear()
         vars(self).pop("work", None)
-        self.work = (ConvolutionWorkload if shape.patches else Workload)(shape, self.queue)
+        self.work = workload_for(shape, self.queue)
         self.burst = 0  # until a call is timed
         _ = self.work.reference
         wait_until_idle()  # OpenBLAS's threads are still spinning.

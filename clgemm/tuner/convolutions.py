@@ -22,6 +22,21 @@ from clgemm.stages.storage import WORD
 _WIDEST_FILTER = 7
 
 
+def _filter_shape(shape: Shape) -> tuple[int, int, int, int]:
+    if shape.depthwise:
+        height = _squarest(shape.k)
+        return height, shape.k // height, 1, shape.n
+    height = shape.k // shape.patches
+    # Each pixel has whole words of 8-bit channels.
+    unit = height * WORD if BY_NAME[shape.dtype] in BYTES else height
+    width = height if height <= _WIDEST_FILTER and shape.patches % unit == 0 else 1
+    return height, width, shape.patches // width, shape.n
+
+
+def _squarest(area: int) -> int:
+    return next(side for side in range(isqrt(area), 0, -1) if area % side == 0)
+
+
 class ConvolutionWorkload(Workload):
     """A shape does not say what the image was, so this takes the squarest that gives it.
 
@@ -29,19 +44,14 @@ class ConvolutionWorkload(Workload):
     """
 
     def __init__(self, shape: Shape, queue: cl.CommandQueue) -> None:
-        self.shape, self.queue = shape, queue
-        m, n, k, images = shape.sizes
-        height = k // shape.patches
-        # Each pixel has whole words of 8-bit channels.
-        unit = height * WORD if BY_NAME[shape.dtype] in BYTES else height
-        width = height if height <= _WIDEST_FILTER and shape.patches % unit == 0 else 1
-        self.filter_shape = height, width, shape.patches // width, n
-        rows = next(rows for rows in range(isqrt(m), 0, -1) if m % rows == 0)
+        self.shape, self.queue, self.filter_shape = shape, queue, _filter_shape(shape)
+        (m, n, k, images), (height, width, channels, _) = shape.sizes, self.filter_shape
+        self.groups, rows = n if shape.depthwise else 1, _squarest(m)
         # A filter of one pixel has patches only where it skips some pixels.
-        self.stride = 2 if height == 1 else 1
+        self.stride = shape.depthwise or (2 if height == 1 else 1)
         sides = (rows - 1) * self.stride + height, (m // rows - 1) * self.stride + width
         rng = np.random.default_rng(shape.sizes)
-        self._a = random_values(rng, (images, *sides, shape.patches // width), shape.dtype)
+        self._a = random_values(rng, (images, *sides, channels * self.groups), shape.dtype)
         self._b = random_values(rng, (k, n), shape.weights)
         self.a = self._upload(self._a)
         self._allocate_out((images, rows, m // rows, n))
@@ -54,7 +64,8 @@ class ConvolutionWorkload(Workload):
         return PackedFilter(matrices, self.filter_shape, 1)
 
     def multiply(self, b: Any, config: GemmConfig | None, queue: Any) -> None:
-        options: dict[str, Any] = {"stride": self.stride, "config": config, "queue": queue}
+        options: dict[str, Any] = {"stride": self.stride, "groups": self.groups}
+        options |= {"config": config, "queue": queue}
         if self.a.dtype in BYTES:
             quantized_conv2d(self.a, b, out=self.out, **options)
         else:
@@ -64,9 +75,17 @@ class ConvolutionWorkload(Workload):
     def reference(self) -> Reference:
         windows = sliding_window_view(self._a, self.filter_shape[:2], axis=(1, 2))
         patches = windows[:, :: self.stride, :: self.stride].transpose(0, 1, 2, 4, 5, 3)
-        return Reference(patches.reshape(-1, self.shape.k), self._b, self.shape.half_math)
+        # One product for each group.
+        a = patches.reshape(-1, self.shape.k, self.groups).transpose(2, 0, 1)
+        b = self._b.reshape(self.shape.k, self.groups, -1).swapaxes(0, 1)
+        return Reference(a, b, self.shape.half_math)
 
     def result(self) -> Array:
         self.queue.finish()
-        result: Array = self._out.get().reshape(-1, self.shape.n)
+        columns = self.shape.n // self.groups
+        result: Array = self._out.get().reshape(-1, self.groups, columns).swapaxes(0, 1)
         return result
+
+
+def workload_for(shape: Shape, queue: cl.CommandQueue) -> Workload:
+    return (ConvolutionWorkload if shape.patches or shape.depthwise else Workload)(shape, queue)

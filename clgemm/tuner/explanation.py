@@ -40,6 +40,11 @@ def _preparation(shape: Shape, config: GemmConfig) -> Iterator[str]:
 
 
 def what_runs(shape: Shape, config: GemmConfig) -> str:
+    if shape.depthwise:
+        return (
+            "This is a depthwise convolution, which has a kernel of its own. Each work-item sums "
+            f"{config.m0} pixels of {config.n0} channels at a time."
+        )
     rows, columns = BODIES[config.body].tile(config)
     sentences = [*_preparation(shape, config)]
     sentences.append(_HOW.get(config.body, _ANY_BODY).format(rows=rows, columns=columns))

@@ -39,6 +39,8 @@ def products_for(shape: Shape, layout: RhsInfo | None) -> list[Product]:
 
 def problem_for(profile: Profile, shape: Shape) -> Problem:
     """A packed B has the layout that `pack` would give it. A side of one element has any order."""
+    if shape.depthwise:
+        return shape.problem()
     layout = None
     if shape.packed:
         # The images of a convolution's batch share one filter.

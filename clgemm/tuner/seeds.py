@@ -32,6 +32,8 @@ def _other_families(space: Space) -> Iterator[Seed]:
 def seeds(space: Space, winners: Sequence[GemmConfig], use_rules: bool) -> Iterator[Seed]:
     """`winners` are those of the shapes before this one."""
     profile, problem = space.profile, space.problem
+    if problem.depthwise:  # It has one kernel, and three fields.
+        return
     found = [(0.6, space.adopt(config)) for config in winners[-8:]]
     known = set()
     if use_rules:

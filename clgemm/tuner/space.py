@@ -97,6 +97,13 @@ class Space:
 
     def _plan(self, config: GemmConfig) -> Candidate | None:
         problem = self.problem
+        if problem.depthwise:
+            read = GemmConfig(m0=config.m0, n0=config.n0, work_group=config.work_group)
+            runs = config == read and config.n0 <= max(2, problem.n)
+            key = config.m0, config.n0, problem.k, problem.depthwise, problem.dtype
+            return (
+                Candidate(config, (key, self.on_cpu or config), frozenset([key])) if runs else None
+            )
         if problem.packed and self.free_layout:
             problem = problem._replace(packed=config.rhs_info)
             weights = self.shape.weights, problem.n, problem.k, 1
@@ -155,6 +162,8 @@ class Space:
 
     def _fields(self, config: GemmConfig) -> list[str]:
         """The knobs that can be turned here and that change something."""
+        if self.problem.depthwise:
+            return ["m0", "n0", "work_group"]
         idle: set[str] = set()
         if config.kernel != "reshaped":
             idle |= {*_LHS_LAYOUT}

@@ -94,7 +94,9 @@ def test_a_file_of_format_1_keeps_every_entry_when_it_is_added_to(tmp_path):
     document = json.loads(path.read_text())
     assert (document["format"], document["entries"][0]) == (2, record())
     old = json.loads(FORMAT_1.read_text())["entries"]
-    assert document["entries"][1:] == [r | {"patches": 0, "calibration": False} for r in old]
+    assert document["entries"][1:] == [
+        r | {"patches": 0, "depthwise": 0, "calibration": False} for r in old
+    ]
 
 
 def test_a_file_edited_by_hand_works_and_keeps_what_this_release_does_not_know(path):
