@@ -100,7 +100,7 @@ class CLBlast:
         half = out.dtype == np.float16
         one = ctypes.c_uint16(0x3C00) if half else ctypes.c_float(1)
         zero = type(one)(0)
-        bind = partial(self._bind, "H" if half else "S")
+        bind = partial(self.bind, "H" if half else "S")
         if _is_gemv(out):
             stored = (_PLAIN, n, k) if rhs.transposed else (_TRANSPOSED, k, n)
             x = (*lhs.start, lhs.leading if lhs.transposed else 1)
@@ -129,7 +129,7 @@ class CLBlast:
         arrays = (part for v in (x, w, out) for part in (v.base_data, v.offset // v.dtype.itemsize))
         prefix = "H" if out.dtype == np.float16 else "S"
         counts = w.shape[0], x.shape[0]
-        return self._bind(prefix, "convgemm", _CROSS_CORRELATION, *geometry, *counts, *arrays)
+        return self.bind(prefix, "convgemm", _CROSS_CORRELATION, *geometry, *counts, *arrays)
 
     def variants(self, a: Array, b: Array, out: Array) -> dict[str, Contestant]:
         """`gemm` under each tuned parameter set on a CPU. A GPU keeps CLBlast's own choice."""
@@ -162,7 +162,8 @@ class CLBlast:
         best = min(times, key=times.__getitem__)
         return best, variants[best]
 
-    def _bind(self, prefix: str, routine: str, *arguments: Any) -> Call:
+    def bind(self, prefix: str, routine: str, *arguments: Any) -> Call:
+        """A call of any routine. `prefix` is the letter of its type, and the queue is added."""
         name = f"CLBlast{prefix}{routine}"
         function = getattr(self.library, name)
         converted = (*map(_convert, arguments), ctypes.pointer(_convert(self.queue)), None)
