@@ -2,6 +2,7 @@
 
 from figures import on_device, report, run_sections  # isort: skip
 
+import ctypes
 from statistics import geometric_mean
 from typing import NamedTuple
 
@@ -11,12 +12,23 @@ import onnxruntime
 import pyopencl.array as cl_array
 
 import clgemm
-from clgemm.bench.clblast import CLBlast
+from clgemm.bench.clblast import Call, CLBlast
 from clgemm.bench.probes import copy_bandwidth
 from clgemm.bench.timer import Contestant, time_interleaved
 
 queue = clgemm.default_queue()
 BURST = 8  # A network enqueues layer after layer and waits once.
+
+
+def bind_convgemm(
+    x: cl_array.Array, w: cl_array.Array, out: cl_array.Array, stride: int, padding: int
+) -> Call:
+    """CLBlast's convolution of float32 NCHW `x` by OIHW `w` into NCHW `out`."""
+    cross_correlation = ctypes.c_int(151)  # from clblast_c.h
+    (images, *image), (outputs, _, *taps) = x.shape, w.shape
+    geometry = (*image, *taps, padding, padding, stride, stride, 1, 1, outputs, images)
+    buffers = (x.data, 0, w.data, 0, out.data, 0)
+    return CLBlast(queue).bind("S", "convgemm", cross_correlation, *geometry, *buffers)
 
 
 class Layer(NamedTuple):
@@ -77,7 +89,7 @@ def measure(layer, with_clblast=False):
         contestants["gemm"] = on_device(clgemm.gemm, a, b, out=out.reshape(m, outputs))
     if with_clblast:
         arrays = [cl_array.to_device(queue, v) for v in (nchw, oihw, np.zeros_like(expected))]
-        convgemm = CLBlast(queue).convgemm(*arrays, [stride] * 2, [padding] * 2)
+        convgemm = bind_convgemm(*arrays, stride, padding)
         convgemm()
         np.testing.assert_allclose(arrays[2].get(), expected, atol=1e-3)
         contestants["Convgemm"] = on_device(convgemm)

@@ -27,13 +27,17 @@ INLINE void add_row(tile_t *t, problem_t p, axes_t g, int y, int tap)
 {
     if ((uint)y >= g.y.size) return;
     source_t from = AT(t->pixels, LHS_TYPE, y * p.lhs.plane);
-    UNROLL for (int j = 0; j < SPAN; ++j, from = AT(from, LHS_TYPE, p.lhs.row)) {
-        const bool is_padding = (j == 0 && t->pads_left) || (j == SPAN - 1 && t->pads_right);
+    UNROLL for (int j = 0; j < SPAN; ++j) {
+        // With && and ||, Intel's compiler rewrites this loop and then no longer unrolls it.
+        const bool is_padding = ((j == 0) & t->pads_left) | ((j == SPAN - 1) & t->pads_right);
         const float_vec pixel = is_padding ? 0 : load_numbers_vec(from, LHS_TYPE, LHS_SIGNED, false) - t->zero_point;
-        UNROLL for (int row = 0; row < 3; ++row) UNROLL for (int i = 0; i < M0; ++i) {
-            const int down = tap - row * STEP, across = j - i * STEP;
-            if (down >= 0 && across >= 0 && across < 3) t->sums[row][i] += pixel * t->weights[down][across];
+        UNROLL for (int across = 0; across < 3; ++across) {
+            const int i = (j - across) / STEP;
+            if (j < across || i >= M0 || i * STEP + across != j) continue;
+            UNROLL for (int row = 0; row < 3; ++row)
+                if (tap >= row * STEP) t->sums[row][i] += pixel * t->weights[tap - row * STEP][across];
         }
+        from = AT(from, LHS_TYPE, p.lhs.row);
     }
 }
 

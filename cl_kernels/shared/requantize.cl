@@ -8,11 +8,11 @@
 //   activation(a_scale * b_scale * sums + beta * (addend - addend_zero)),
 //
 // with an int32 bias among the sums and a float one after the scales. An 8-bit output then divides
-// by out_scale, rounds to even, adds out_zero and saturates. NaN gives its least value.
+// by out_scale, rounds to even, adds out_zero and saturates. NaN gives the least value that it can have.
 //
 // Options: REQUANTIZE; OUT_SIGNED, ADDEND_SIGNED; and each term in capitals, as one of the kinds below.
 
-enum { NO_TERM, FLOATS, INTEGERS, SIGNED_BYTES, UNSIGNED_BYTES, BY_COLUMN = 8 };
+enum { NO_TERM, FLOATS, INTEGERS, SIGNED_BYTES, UNSIGNED_BYTES, ONE_VALUE = 8, BY_COLUMN = 16 };
 
 typedef struct {
     view_t row_sums, column_sums, a_zero, b_zero, a_scale, b_scale, out_scale, out_zero, addend_zero;
@@ -32,7 +32,7 @@ typedef struct { int depth; EACH_TERM(AS_FIELD) } terms_t;
 
 INLINE int term_type(int kind)
 {
-    return kind % BY_COLUMN == FLOATS ? F32 : kind % BY_COLUMN == INTEGERS ? BITS32 : BITS8;
+    return kind % ONE_VALUE == FLOATS ? F32 : kind % ONE_VALUE == INTEGERS ? BITS32 : BITS8;
 }
 
 INLINE term_t open_term(source_t data, int kind, view_t view, int outer, int inner)
@@ -41,7 +41,7 @@ INLINE term_t open_term(source_t data, int kind, view_t view, int outer, int inn
 }
 
 // What the epilogue adds to a kernel's arguments, to a call that passes them on, and to job_t.
-#define AS_ARGUMENT(name, kind) , source_t name
+#define AS_ARGUMENT(name, kind) , source_t restrict name
 #define AS_NAME(name, kind) , name
 #define AS_OPENED(name, kind) , open_term(name, kind, views.name, outer, inner)
 #define TERM_ARGUMENTS , term_views_t views EACH_TERM(AS_ARGUMENT)
@@ -54,16 +54,33 @@ INLINE result_vec extend_sign(result_vec bytes) { return (bytes ^ 128) - 128; }
 
 INLINE float_vec to_real(result_vec integers) { return JOIN(convert_float, N0)(JOIN(as_int, N0)(integers)); }
 
-// A term varies along the row only where its kind says so. One that is absent is zero.
+// A term varies with the row, unless its kind says otherwise, which lets a tile load it just
+// once. One that is absent is zero.
 INLINE result_vec term_at(term_t term, int kind, int row, lanes_t lanes)
 {
     if (kind == NO_TERM) return 0;
     const int type = term_type(kind);
     const view_t view = {0, term.row, term.column};
-    const result_vec x = kind >= BY_COLUMN ? load_terms(term.data, type, view, false, row, lanes)
-                                           : load_term(AT(term.data, type, row * term.row), type, false);
-    return kind % BY_COLUMN == SIGNED_BYTES ? extend_sign(x) : x;
+    const result_vec x = kind >= BY_COLUMN ? load_terms(term.data, type, view, false, 0, lanes)
+                                           : load_term(AT(term.data, type, kind >= ONE_VALUE ? 0 : row * term.row), type, false);
+    return kind % ONE_VALUE == SIGNED_BYTES ? extend_sign(x) : x;
 }
+
+INLINE float_vec saturate(float_vec x, float_vec low, float_vec high)
+{
+    x = x > low ? x : low;
+    return x < high ? x : high;
+}
+
+// An activation that only clamps costs nothing: it narrows the range that results saturate to.
+#define CLAMPS_relu 1
+#define CLAMPS_bounded_relu 1
+#define CLAMPS_lu_bounded_relu 1
+#if JOIN(CLAMPS_, ACTIVATION)
+#define ONLY_CLAMPS 1
+#else
+#define ONLY_CLAMPS 0
+#endif
 
 INLINE result_vec requantize(problem_t p, terms_t t, result_vec sums, result_vec addend, result_vec bias, int row,
                              lanes_t lanes)
@@ -71,8 +88,7 @@ INLINE result_vec requantize(problem_t p, terms_t t, result_vec sums, result_vec
 #define TERM(name, kind) term_at(t.name, kind, row, lanes)
     const result_vec b_zero = TERM(b_zero, B_ZERO);
     sums -= b_zero * TERM(row_sums, ROW_SUMS);
-    sums -= TERM(a_zero, A_ZERO) * (TERM(column_sums, COLUMN_SUMS) - t.depth * b_zero);
-    if (!IS_FLOAT(BIAS_TYPE)) sums += bias;
+    sums += (IS_FLOAT(BIAS_TYPE) ? 0 : bias) - TERM(a_zero, A_ZERO) * (TERM(column_sums, COLUMN_SUMS) - t.depth * b_zero);
     if (OUT_TYPE == BITS32) return sums;
 
     float_vec scale = as_floats(TERM(b_scale, B_SCALE));
@@ -82,14 +98,14 @@ INLINE result_vec requantize(problem_t p, terms_t t, result_vec sums, result_vec
     if (HAS_ADDEND && IS_FLOAT(ADDEND_TYPE)) x += p.beta * as_floats(addend);
     if (HAS_ADDEND && !IS_FLOAT(ADDEND_TYPE))
         x += p.beta * to_real((ADDEND_SIGNED ? extend_sign(addend) : addend) - TERM(addend_zero, ADDEND_ZERO));
-    x = JOIN(apply_, ACTIVATION)(x, p.activation_a, p.activation_b);
-    if (OUT_TYPE != BITS8) return JOIN(as_uint, N0)(x);
+#define ACTIVATE(value) JOIN(apply_, ACTIVATION)(value, p.activation_a, p.activation_b)
+    if (OUT_TYPE != BITS8) return JOIN(as_uint, N0)(ACTIVATE(x));
 
-    if (OUT_SCALE) x /= as_floats(TERM(out_scale, OUT_SCALE));
     const result_vec zero = TERM(out_zero, OUT_ZERO);
     const float_vec low = to_real((OUT_SIGNED ? -128u : 0u) - zero), high = low + 255.0f;
-    x = x > low ? x : low;
-    x = x < high ? x : high;
+    if (OUT_SCALE) x = saturate(ACTIVATE(x) / as_floats(TERM(out_scale, OUT_SCALE)), low, high);
+    else if (!ONLY_CLAMPS) x = saturate(ACTIVATE(x), low, high);
+    else x = saturate(x, saturate(ACTIVATE(-INFINITY), low, high), saturate(ACTIVATE(INFINITY), low, high));
     // Adding 1.5 * 2^23 rounds to even, and leaves the integer in the low bits, which are stored.
     return JOIN(as_uint, N0)(x + 0x1.8p23f) + zero;
 }

@@ -8,8 +8,6 @@ import pyopencl as cl
 
 from clgemm.api.call import run
 from clgemm.api.command_buffer import CommandBuffer
-from clgemm.api.filters import PackedFilter as PackedFilter
-from clgemm.api.filters import pack_conv2d as pack_conv2d
 from clgemm.api.filters import read_filter
 from clgemm.api.host import as_numpy
 from clgemm.api.operands import on_device

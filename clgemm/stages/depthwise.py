@@ -3,7 +3,7 @@
 from math import prod
 
 from clgemm.core.checks import ceil_div, round_up
-from clgemm.core.config import VECTOR_WIDTHS
+from clgemm.core.config import VECTOR_WIDTHS, GemmConfig
 from clgemm.core.dtypes import BYTES, INT8, DType
 from clgemm.device.profiles import Profile
 from clgemm.runtime.sources import Options, Source
@@ -35,13 +35,6 @@ def is_direct(profile: Profile, filter_shape: tuple[int, ...], groups: int, dtyp
     taps = prod(filter_shape[:3])  # These kernels cannot split a sum that is deep enough to drift.
     most = _MAX_EXACT_TAPS if dtype in BYTES else longest_chain(taps)
     return groups > 1 and (inputs == 1 or narrow) and taps <= most
-
-
-def _tile_pixels(profile: Profile, taps: int, step: int) -> int:
-    """As many as keep their sums and one row of their inputs in registers."""
-    if profile.is_cpu:  # Seven divides the widths of most networks' images.
-        return 7 if profile.registers >= 32 else 4
-    return 4 if 3 * step + taps <= 8 and profile.quirks.register_room != "scarce" else 2
 
 
 def _options(profile: Profile, product: Product, m0: int, n0: int, aligned: bool) -> Options:
@@ -88,19 +81,25 @@ def _banded_stage(
 
 
 def depthwise_stage(
-    profile: Profile, product: Product, axes: tuple[Axis, Axis], inputs: int, multiplier: int
+    profile: Profile,
+    product: Product,
+    axes: tuple[Axis, Axis],
+    inputs: int,
+    multiplier: int,
+    config: GemmConfig,
 ) -> Stage:
     """`product` is as depthwise.cl describes it.
 
     A group has `inputs` channels, and `multiplier` times as many outputs.
     """
     (down, across), width, n, lhs, rhs = axes, product.m, product.n, product.lhs, product.rhs
-    n0 = max(size for size in VECTOR_WIDTHS if size <= max(2, min(n, reduce_width(profile))))
+    widest = max(2, inputs, min(n, config.n0))  # A vector holds whole groups.
+    n0 = max(size for size in VECTOR_WIDTHS if size <= widest and size % inputs == 0)
     contiguous = lhs.column == multiplier == 1 and n >= n0
     shares = contiguous and across.dilation == 1 and across.stride <= 2
     shares &= 1 < across.taps <= _MAX_SHARED_TAPS
     shared, step = (across.taps, across.stride) if shares else (1, 1)
-    m0, out_size = _tile_pixels(profile, shared, step), product.out.dtype.itemsize
+    m0, out_size = config.m0, product.out.dtype.itemsize
     cached = product.batch * width * n * out_size <= CACHED_BYTES
     plain = contiguous and inputs == 1 and not product.addend.slot
     if profile.is_cpu and cached and plain and _is_common_3x3(product, axes, m0):
@@ -121,7 +120,7 @@ def depthwise_stage(
         pixels = round_up(min(width, 2**14 // n + 1), m0)
         geometry = Geometry(pixels, round_up(n, n0), 0, (1, 1))
     else:
-        geometry = Geometry(m0, n0, 0, (16, 4))
+        geometry = Geometry(m0, n0, 0, config.work_group)
     return Stage(
         Source.of("depthwise", (*_FILES, "depthwise"), options),
         product.pack(geometry.item_rows, geometry.item_columns),

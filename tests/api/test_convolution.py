@@ -81,6 +81,12 @@ def test_the_depthwise_layers_of_mobile_networks(queue, rng, shape, padding, str
     assert_convolution(out.get(), x, w, bias, activation="relu", **options)
 
 
+def test_any_config_suits_narrow_groups(rng):
+    x, w = random(rng, (1, 6, 9, 20)), random(rng, (3, 3, 4, 20))
+    result = clgemm.conv2d(x, w, groups=5, config=clgemm.GemmConfig(m0=2, n0=3))
+    assert_convolution(result, x, w, groups=5)
+
+
 @pytest.mark.every_driver
 @pytest.mark.parametrize("groups", [1, 20])
 def test_padding_and_ragged_edges(queue, rng, groups):
