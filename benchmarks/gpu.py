@@ -2,14 +2,23 @@
 
 Each time is the median of 50 back-to-back calls and one wait, in turns with the peers, and each
 result is checked. It needs CLBlast, and PyTorch for its copy of cuBLAS. A missed target fails it.
+The section `arm` runs if ARM_COMPUTE_LIBRARY names that library's source folder.
 """
 
 import ctypes
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
+from itertools import accumulate
+from pathlib import Path
+from statistics import geometric_mean, median
 
+import against_arm
+import numpy as np
+import pyopencl.array as cl_array
 import torch
+from device_time import device_seconds
 from figures import ROOT, on_device, report, run_sections
 
 import clgemm
@@ -122,6 +131,68 @@ def one_row() -> None:
         report(f"{weights} {work.shape}, packed: x copy", share, 0.7 if size < 1 else 0.85)
 
 
+def few_rows() -> None:
+    """No product should take longer than one with more rows."""
+    rows = (1, 2, 3, 4, 8, 12, 16, 24, 32, 64)
+    for dtype in (*CUDA_TYPES, "int8"):
+        work = workload(rows[-1], 4096, 4096, dtype=dtype, packed=True)
+        b = work.b()
+        gemms = [clgemm.Gemm().configure(work.a[:m], b, out=work.out[:m]) for m in rows]
+        turns = [[device_seconds(gemm.run, BURST) for gemm in gemms] for _ in range(5)]
+        times = [median(each) for each in zip(*turns, strict=True)]
+        print(
+            f"  {dtype:9}", *(f"{m}: {t * 1e6:.1f} us " for m, t in zip(rows, times, strict=True))
+        )
+        worst = max(fewer / time for fewer, time in zip(accumulate(times, max), times, strict=True))
+        report(f"{dtype} by 4096x4096: the most that fewer rows cost, x", worst, most=1.05)
+
+
+def cudnn_seconds(x: np.ndarray, w: np.ndarray, stride: int) -> tuple[np.ndarray, float]:
+    """On NHWC, with the best algorithm that cuDNN finds. A graph keeps the host out of the time."""
+    torch.backends.cudnn.benchmark = True
+    image = torch.tensor(x, device="cuda").permute(0, 3, 1, 2)
+    weights = torch.tensor(w, device="cuda").permute(3, 2, 0, 1)
+    weights = weights.contiguous(memory_format=torch.channels_last)
+    call = partial(torch.nn.functional.conv2d, image, weights, None, stride, len(w) // 2)
+    result, graph = call().permute(0, 2, 3, 1).cpu().numpy(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(BURST):
+            call()
+    replay = Contestant(graph.replay, torch.cuda.synchronize)
+    return result, time_interleaved({"": replay}, turn=0.005, rounds=3)[""].seconds / BURST
+
+
+def convolution() -> None:
+    """ResNet-18's layers, in batches of 32. Both times are the device's own."""
+    layers = [(224, 3, 64, 7, 2), (56, 64, 64, 3, 1)]
+    for size, inputs in (56, 64), (28, 128), (14, 256):
+        layers += [(size, inputs, 2 * inputs, taps, 2) for taps in (3, 1)]
+        layers.append((size // 2, 2 * inputs, 2 * inputs, 3, 1))
+    rng, queue, speedups = np.random.default_rng(0), clgemm.default_queue(), []
+    for size, inputs, outputs, taps, stride in layers:
+        shapes = (32, size, size, inputs), (taps, taps, inputs, outputs)
+        x, w = ((rng.random(shape, np.float32) - 0.5).astype(np.float16) for shape in shapes)
+        expected, theirs = cudnn_seconds(x, w, stride)
+        operands = cl_array.to_device(queue, x), clgemm.pack_conv2d(w)
+        commands = clgemm.CommandBuffer(queue)
+        out = clgemm.conv2d(*operands, stride=stride, padding=taps // 2, queue=commands)
+        commands.run()
+        if not np.abs(out.get() - expected).max() <= 0.05:
+            sys.exit(f"conv2d and cuDNN differ on {shapes}")
+        ours = median(device_seconds(commands.run, BURST) for _ in range(5))
+        speedups.append(theirs / ours)
+        name = f"{size}x{size}x{inputs} to {outputs}, {taps}x{taps}/{stride}"
+        print(f"  {name:28}  clgemm{ours * 1e6:7.1f} us  cuDNN{theirs * 1e6:7.1f} us")
+    report("float16 conv2d: x cuDNN, geometric mean", geometric_mean(speedups), least=0.8)
+
+
+def arm() -> None:
+    if folder := os.environ.get("ARM_COMPUTE_LIBRARY"):
+        against_arm.compare(Path(folder), read_shapes(ROOT / "benchmarks" / "shapes.csv"))
+    else:
+        print("Arm's kernels are left out: set ARM_COMPUTE_LIBRARY to their source folder")
+
+
 def mobile() -> None:
     work = workload(2048, 2048, 2048)
     rate = work.shape.flops / race(work, MOBILE)["clgemm"] / 1e12
@@ -136,4 +207,4 @@ def latency() -> None:
 
 
 if __name__ == "__main__":
-    run_sections(models, large, one_row, mobile, latency)
+    run_sections(models, large, one_row, few_rows, convolution, mobile, arm, latency)

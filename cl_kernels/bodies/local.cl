@@ -30,13 +30,14 @@ INLINE float4 widen_four_halves(uint2 bits)
 #endif
 }
 
-INLINE void fetch(uint4 *to, side_t s, view_t view, problem_t p, const source_t *lines, int k, int end)
+INLINE void fetch(uint4 *to, side_t s, view_t view, problem_t p, const source_t *lines, const patches_t *patches, int k, int end)
 {
     EACH_CHUNK(s) {
-        source_t from = chunk_source(lines, i, s, view, p, k);
+        const chunk_t chunk = find_chunk(lines, patches, i, s, view, p, k, end);
+        source_t from = chunk.from;
         const int bytes = s.width * size_of(s.f.type);
         to[i] = 0;
-        if (!chunk_is_before(s, i, end - k)) continue;
+        if (chunk.is_zero) continue;
         __global const half *halves = (__global const half *)from;
         if (WIDENS_ON_FETCH(s) && s.width == 4) to[i] = as_uint4(vloada_half4(0, halves));
         else if (WIDENS_ON_FETCH(s) && s.width == 2) to[i].xy = as_uint2(vloada_half2(0, halves));
@@ -111,7 +112,7 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
     value_vec b[2][N_BLOCKS];
     sum_vec sums[M0][N_BLOCKS];
 #define EACH_SUM UNROLL for (int i = 0; i < M0; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
-#define FETCH(k) fetch(a_next, LHS_SIDE, p.lhs, p, a_lines, k, job.end_k), fetch(b_next, RHS_SIDE, p.rhs, p, b_lines, k, job.end_k)
+#define FETCH(k) fetch(a_next, LHS_SIDE, p.lhs, p, a_lines, &patches, k, job.end_k), fetch(b_next, RHS_SIDE, p.rhs, p, b_lines, &patches, k, job.end_k)
 #define DEPOSIT() deposit(a_write, LHS_SIDE, a_next), deposit(b_write, RHS_SIDE, b_next)
     // Reads a depth into one set of registers while it multiplies the other set.
 #define STEP(now, next_depth) read_depth(a[!now], b[!now], a_read, b_read, next_depth), add_depth(sums, a[now], b[now])

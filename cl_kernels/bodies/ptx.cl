@@ -19,6 +19,19 @@
 #define COMMIT_COPIES() PTX("cp.async.commit_group;" : :)
 #define AWAIT_COPIES(pending) PTX("cp.async.wait_group %0;" : : "n"(pending))
 
+// Loads one element without a branch, which would keep the next load waiting.
+#if INTEGER
+#define ELEMENT "u32"
+#else
+#define ELEMENT "u16"
+#endif
+#define LOAD_OR_ZERO(to, from, inside)                                                             \
+    __asm__("{ .reg .pred wanted; setp.ne.u32 wanted, %2, 0; mov.u32 %0, 0; @wanted ld.global.nc." ELEMENT " %0, [%1]; }" \
+            : "=&r"(to) : "l"(from), "r"((uint)(inside)))
+
+// Makes the compiler keep a pointer as it is, where it would add it up again at each use.
+#define SETTLE(pointer) __asm__("" : "+l"(pointer))
+
 // Lane i names row i % 8 of matrix i / 8, and gets one word of each of the four 8 x 8 matrices.
 #define LOAD_MATRICES(to, row, how)                                                                \
     PTX("ldmatrix.sync.aligned.m8n8.x4" how ".shared.b16 {%0, %1, %2, %3}, [%4];"                  \
@@ -34,20 +47,40 @@
 #define SUBTRACT_HALF_PAIRS(to, a, b) __asm__("sub.f16x2 %0, %1, %2;" : "=r"(to) : "r"(a), "r"(b))
 
 #if WARP_GROUPS
-// A matrix descriptor: the address, the distances between panels and between bands of 8 rows, and
-// the code of the 128-byte swizzle.
-INLINE ulong describe(__local uchar *tile, side_t s, int2 at)
+// Where a tile starts, in units of 16 bytes. The shuffle tells the compiler that a warp's lanes
+// agree, so that it keeps this in a scalar register.
+INLINE uint tile_start(__local uchar *tile)
 {
-    return (SHARED(tile) + swizzle(s, at)) / 16 % 0x4000 | TILE_K * 8ul << 16 | 64ul << 32 | 1ul << 62;
+    uint start = SHARED(tile) / 16 % 0x4000;
+    PTX("shfl.sync.idx.b32 %0, %0, 0, 31, -1;" : "+r"(start) :);
+    return start;
 }
 
-// Four warps start adding 64 rows by 256 columns, straight from local memory.
+// A matrix descriptor: the address, the distances between panels and between bands of 8 rows, and
+// the code of the 128-byte swizzle.
+INLINE ulong describe(uint start, uint bytes)
+{
+    return as_ulong((uint2)(start + bytes / 16 + (TILE_K * 8 << 16), 64 | 1 << 30));
+}
+
+// Four warps start adding 64 rows by TILE_N columns, straight from local memory.
 #define TEN(n) "%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9,"
 #define SUMS_4(x, j) SUMS(x[j]), SUMS(x[j + 1]), SUMS(x[j + 2]), SUMS(x[j + 3])
-#define SUMS_16(x, j) SUMS_4(x, j), SUMS_4(x, j + 4), SUMS_4(x, j + 8), SUMS_4(x, j + 12)
+#define SUMS_8(x, j) SUMS_4(x, j), SUMS_4(x, j + 4)
+#define SUMS_16(x, j) SUMS_8(x, j), SUMS_8(x, j + 8)
+#if TILE_N == 64
+#define WGMMA_OPERANDS TEN() TEN(1) TEN(2) "%30,%31}, %32, %33, 1, 1, 1, %34, %35;"
+#define ALL_SUMS(x) SUMS_8(x, 0)
+#elif TILE_N == 128
+#define WGMMA_OPERANDS TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) "%60,%61,%62,%63}, %64, %65, 1, 1, 1, %66, %67;"
+#define ALL_SUMS(x) SUMS_16(x, 0)
+#else
+#define WGMMA_OPERANDS                                                                             \
+    TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)           \
+    "%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129, 1, 1, 1, %130, %131;"
+#define ALL_SUMS(x) SUMS_16(x, 0), SUMS_16(x, 16)
+#endif
 #define MULTIPLY_TILES(sums, a, b)                                                                 \
-    PTX("wgmma.mma_async.sync.aligned.m64n256k16.f32." TEXT(MMA_TYPES) " {" TEN() TEN(1) TEN(2)    \
-        TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) TEN(9) TEN(10) TEN(11)                           \
-        "%120,%121,%122,%123,%124,%125,%126,%127}, %128, %129, 1, 1, 1, %130, %131;"               \
-        : SUMS_16(sums, 0), SUMS_16(sums, 16) : "l"(a), "l"(b), "n"(!LHS_ALONG_K), "n"(!RHS_ALONG_K))
+    PTX("wgmma.mma_async.sync.aligned.m64n" TEXT(TILE_N) "k16.f32." TEXT(MMA_TYPES) " {" WGMMA_OPERANDS \
+        : ALL_SUMS(sums) : "l"(a), "l"(b), "n"(!LHS_ALONG_K), "n"(!RHS_ALONG_K))
 #endif

@@ -5,6 +5,10 @@
 // neighbouring work-items read neighbouring bytes. The host picks a width that keeps each chunk
 // aligned and wholly inside or outside the matrix. Depths past the end are fetched as zero; an x
 // past the edge repeats the last, and is dropped at the end.
+//
+// Options: those four; LOCAL_BYTES; for SIDE in LHS and RHS, SIDE_WIDTH and SIDE_ALONG_K, whether
+// chunks run along K; PADDED, whether A's patches reach past their image, where they hold zeros,
+// with at most 16 taps a side; TEAMS, ROUND_ROWS and SUMS_PITCH, for the way out.
 
 #define THREAD ((uint)get_local_id(0))
 #define STAGED __kernel __attribute__((reqd_work_group_size(THREADS, 1, 1)))
@@ -50,13 +54,71 @@ INLINE bool chunk_is_before(side_t s, int i, int depth)
     return chunk_at(s, THREAD).y < depth - chunk_at(s, i * THREADS).y;
 }
 
-// Chunk i of the tile that starts at depth k. Outside patches, the sum is the same for the whole
-// group, so a GPU's scalar unit computes it.
+// Chunk i of the tile that starts at depth k. The offsets are the same for the whole group, so a
+// GPU's scalar unit computes them, and one that is constant becomes part of the load.
 INLINE source_t chunk_source(const source_t *lines, int i, side_t s, view_t view, problem_t p, int k)
 {
-    if (s.f.patches) return AT(lines[i], s.f.type, depth_offset(s.f, view, p, k + OWN_CHUNK(s, i).y));
-    const int step = depth_offset(s.f, view, p, chunk_at(s, i * THREADS).y);
-    return AT(lines[i], s.f.type, depth_offset(s.f, view, p, k) + step);
+    const int start = depth_offset(s.f, view, p, k), step = depth_offset(s.f, view, p, chunk_at(s, i * THREADS).y);
+    return s.f.k_step ? AT(AT(lines[i], s.f.type, start), s.f.type, step) : AT(lines[i], s.f.type, start + step);
+}
+
+// What a work-item needs to find its chunks of a convolution's patches.
+typedef struct {
+    uint over_run, over_taps;  // for `divide`
+    // For each chunk's patch, a bit for each column of the filter that lies in padding, and from bit
+    // 16 on for each such row.
+    uint outside[LHS_CHUNKS];
+} patches_t;
+
+// The quotient and the remainder, given UINT_MAX / divisor. A GPU has no instruction to divide.
+INLINE uint2 divide(uint n, uint divisor, uint reciprocal)
+{
+    const uint low = mul_hi(n, reciprocal), quotient = low + (n - low * divisor >= divisor);
+    return (uint2)(quotient, n - quotient * divisor);
+}
+
+// A bit for each of the first 16 taps that lies fewer than `pixels` from the first.
+INLINE uint taps_within(int pixels, uint dilation)
+{
+    const uint count = divide(max(pixels, 0) + dilation - 1, dilation, UINT_MAX / dilation).x;
+    return (1u << min(count, 16u)) - 1;
+}
+
+INLINE uint taps_outside(border_t border, uint output)
+{
+    const int first = output * border.stride - border.before;
+    return taps_within(-first, border.dilation) | taps_within(border.size - first, border.dilation) ^ 0xFFFF;
+}
+
+INLINE void open_patches(patches_t *patches, problem_t p, int first_row)
+{
+    if (LHS_PATCHES) patches->over_run = UINT_MAX / p.run, patches->over_taps = UINT_MAX / p.taps;
+    if (PADDED) EACH_CHUNK(LHS_SIDE) {
+        const uint row = first_row + OWN_CHUNK(LHS_SIDE, i).x, width = p.across.outputs, height = p.down.outputs;
+        const uint2 x = divide(row, width, UINT_MAX / width), y = divide(x.x, height, UINT_MAX / height);
+        patches->outside[i] = taps_outside(p.across, x.y) | taps_outside(p.down, y.y) << 16 | (row < p.m ? 0 : ~0u);
+    }
+}
+
+typedef struct {
+    source_t from;
+    bool is_zero;  // It lies past K or in padding, and must not be read.
+} chunk_t;
+
+// Chunk i of the tile that starts at depth k, in a matrix or in patches.
+INLINE chunk_t find_chunk(const source_t *lines, const patches_t *patches, int i, side_t s, view_t view, problem_t p, int k, int end)
+{
+    chunk_t chunk;
+    chunk.is_zero = !chunk_is_before(s, i, end - k);
+    if (!s.f.patches) {
+        chunk.from = chunk_source(lines, i, s, view, p, k);
+        return chunk;
+    }
+    const uint2 run = divide(k + OWN_CHUNK(s, i).y, p.run, patches->over_run);
+    const uint2 tap = divide(run.x, p.taps, patches->over_taps).yx;
+    chunk.from = AT(lines[i], s.f.type, (int)(tap.y * p.tap_row + tap.x * p.tap + run.y * depth_step(s.f, view)));
+    if (PADDED) chunk.is_zero |= (patches->outside[i] & (1u << tap.x | 0x10000u << tap.y)) != 0;
+    return chunk;
 }
 
 // The (column, row) of this group's tile. Groups that run together take bands of eight tiles down,
@@ -72,6 +134,8 @@ INLINE int2 tile_origin(problem_t p)
 #define OPEN_TILE()                                                                                \
     const job_t job = OPEN_JOB(p.first_slice + get_group_id(2));                                   \
     const int2 origin = tile_origin(p);                                                            \
+    patches_t patches;                                                                             \
+    open_patches(&patches, p, origin.y);                                                           \
     source_t a_lines[LHS_CHUNKS], b_lines[RHS_CHUNKS];                                             \
     locate_chunks(a_lines, LHS_SIDE, p.lhs, p, AT(lhs, LHS_TYPE, job.lhs), origin.y, p.m);         \
     locate_chunks(b_lines, RHS_SIDE, p.rhs, p, AT(rhs, RHS_TYPE, job.rhs), origin.x, p.n)

@@ -35,12 +35,21 @@ def _tensor(rows: int, columns: int, depth: int, across: int, down: int) -> Gemm
 
 
 TENSOR_TILES = (
-    Tile(_tensor(128, 256, 64, 1, 8), 620, 320, 7270),
     Tile(_tensor(128, 128, 32, 2, 2), 200, 310, 4690),
     Tile(_tensor(128, 64, 64, 1, 4), 240, 370, 3280),
     Tile(_tensor(64, 64, 64, 2, 2), 160, 290, 2060),
     Tile(_tensor(16, 64, 128, 4, 1), 210, 370, 1490),
     Tile(_tensor(16, 32, 128, 2, 1), 160, 400, 760),
+)
+# All but the last two run on wgmma.
+WARP_GROUP_TILES = (
+    Tile(_tensor(128, 256, 64, 1, 8), 710, 0, 4320),
+    Tile(_tensor(128, 128, 64, 1, 8), 400, 140, 2490),
+    Tile(_tensor(128, 64, 64, 1, 8), 310, 200, 1430),
+    Tile(_tensor(64, 128, 64, 1, 4), 270, 80, 1430),
+    Tile(_tensor(64, 64, 64, 1, 4), 180, 40, 830),
+    Tile(_tensor(16, 64, 128, 4, 1), 240, 80, 690),
+    Tile(_tensor(16, 32, 128, 2, 1), 180, 0, 250),
 )
 # Depths are counted in words of four 8-bit integers, which take twice the room.
 _WORD_TILES = tuple(
@@ -74,10 +83,10 @@ _LHS_PANELS = {"v0": 16, "lhs_transpose": True, "lhs_interleave": True}
 
 
 def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
-    """Panels 32 columns wide; for integers, 8 columns of the 16 bytes that tensor cores take."""
+    """Panels 128 bytes wide; for integers, 8 columns of the 16 bytes that tensor cores take."""
     if BY_NAME[dtype] in BYTES:
         return RhsInfo(4, 16, 2)
-    return RhsInfo(4, 4, 8, transpose=False, interleave=True)
+    return RhsInfo(4, 4, 32 // BY_NAME[dtype].itemsize, transpose=False, interleave=True)
 
 
 def local_tiles(profile: Profile) -> list[Tile]:
@@ -87,6 +96,15 @@ def local_tiles(profile: Profile) -> list[Tile]:
     return [
         tile for tile in tiles if tile.config.m0 * tile.config.n0 * tile.config.n_blocks <= most
     ]
+
+
+def _tensor_tiles(profile: Profile, problem: Problem) -> tuple[Tile, ...]:
+    if problem.is_integer:
+        return _WORD_TILES
+    tiles = WARP_GROUP_TILES if profile.has_warp_groups else TENSOR_TILES
+    if problem.patches % 8:  # Fetched element by element, taller tiles take too many registers.
+        return tuple(tile for tile in tiles if tile.config.item_rows <= 64)
+    return tiles
 
 
 def _best_split(profile: Profile, problem: Problem, tile: Tile) -> tuple[float, int]:
@@ -126,8 +144,8 @@ def _layouts(profile: Profile, problem: Problem, on_tensor_cores: bool) -> dict[
 def choose(profile: Profile, problem: Problem) -> GemmConfig:
     on_tensor_cores = has_tensor_cores(profile, problem)
     layouts = _layouts(profile, problem, on_tensor_cores)
-    tensor_tiles = _WORD_TILES if problem.is_integer else TENSOR_TILES
-    for tiles in (tensor_tiles if on_tensor_cores else (), local_tiles(profile)):
+    tensor_tiles = _tensor_tiles(profile, problem) if on_tensor_cores else ()
+    for tiles in (tensor_tiles, local_tiles(profile)):
         # Where memory is the limit, the model would let a needlessly tall tile win a near tie.
         heights = [tile.config.item_rows for tile in tiles]
         tallest = min((rows for rows in heights if rows >= problem.m), default=problem.m)

@@ -74,6 +74,7 @@ class StagedBody(Body):
     """item_rows x item_columns x depth_block is the group's tile."""
 
     lhs_across = rhs_across = False
+    reads_padding = True
 
     def geometry(
         self, profile: Profile, product: Product, config: GemmConfig, depth: int
@@ -117,6 +118,7 @@ def staging_options(
     options |= {"TILE_M": config.item_rows, "TILE_N": config.item_columns}
     options |= {"TILE_K": config.depth_block, "LOCAL_BYTES": memory.size, "TEAMS": memory.parts}
     options |= {"ROUND_ROWS": memory.round_rows, "SUMS_PITCH": memory.sums_pitch}
+    options["PADDED"] = bool(product.down.size)
     for name, side in zip(("LHS", "RHS"), sides, strict=True):
         options |= {f"{name}_WIDTH": side.width, f"{name}_ALONG_K": side.along_k}
     if not product.is_integer:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import prod
 
 from clgemm.core import dtypes
 from clgemm.core.checks import ceil_div, choice_faults
@@ -21,7 +22,6 @@ from clgemm.stages.product import Product
 WARP = 32
 FRAGMENT = 16
 CHUNK_BYTES = 16
-MAX_STAGES = 4
 _PTX_TYPES = {"float16": "f16", "bfloat16": "bf16", "int8": "s8", "uint8": "u8"}
 _ALLOWED = {
     "n0": (4, 8),
@@ -44,29 +44,41 @@ def _warp_tile(config: GemmConfig) -> tuple[int, int]:
     return config.item_rows // down, config.item_columns * WARP // across
 
 
-def _memory(profile: Profile, config: GemmConfig, integer: bool) -> tuple[int, Memory]:
-    """The number of stages, and their memory."""
-    rows, columns = config.item_rows, config.item_columns
-    stage = (rows + columns) * config.depth_block * (4 if integer else 2)
-    room = profile.declared_local_bytes
-    if rows * columns <= 128 * 128:  # Two such groups fit in a compute unit's registers.
-        room = max(profile.local_bytes, room // 2)
-    stages = max(2, min(MAX_STAGES, room // stage))
+def _stage_bytes(config: GemmConfig, integer: bool) -> int:
+    return (config.item_rows + config.item_columns) * config.depth_block * (4 if integer else 2)
+
+
+def _stages(profile: Profile, config: GemmConfig, product: Product) -> int:
+    """Few enough that several groups share a core, and hide each other's starts and ends."""
+    rows, columns, room = config.item_rows, config.item_columns, profile.declared_local_bytes
+    stage = _stage_bytes(config, product.is_integer)
+    if rows * columns > 128 * 128:  # One such group fills a core's registers.
+        return max(2, min(4, room // stage))
+    if not _by_warp_groups(profile, config, product.is_integer):
+        return max(2, min(4, max(profile.local_bytes, room // 2) // stage))
+    groups = ceil_div(product.m, rows) * ceil_div(product.n, columns) * product.batch
+    return 3 if groups * config.split_k > profile.cores else min(6, room // stage)
+
+
+def _memory(config: GemmConfig, integer: bool, stages: int) -> Memory:
     # The padding spreads a fragment's rows over the banks.
-    return stages, Memory.of(stages * stage, 0, range(FRAGMENT, rows), columns + 8)
+    rounds, pitch = range(FRAGMENT, config.item_rows), config.item_columns + 8
+    return Memory.of(stages * _stage_bytes(config, integer), 0, rounds, pitch)
 
 
 def _by_warp_groups(profile: Profile, config: GemmConfig, integer: bool) -> bool:
-    """Whether the config is the one that Hopper's wgmma instruction runs."""
-    shape = config.item_rows, config.item_columns, config.depth_block, config.work_group
-    return profile.has_warp_groups and not integer and shape == (128, 256, 64, (WARP, 8))
+    """Whether Hopper's wgmma runs the config: each four warps take 64 whole rows of the tile."""
+    rows, columns = _warp_tile(config)
+    whole_rows = (rows, columns) == (FRAGMENT, config.item_columns)
+    fits = min(config.item_rows, config.item_columns) >= 64 and config.depth_block == 64
+    return profile.has_warp_groups and not integer and whole_rows and fits
 
 
 class TensorBody(StagedBody):
     files = ("staging", "swizzle", "ptx", "tensor")
     knobs = {  # noqa: RUF012
         **{name: _ALLOWED[name] for name in ("item_rows", "item_columns", "depth_block")},
-        "work_group": [(WARP * x, y) for x in (1, 2, 4) for y in (1, 2, 4, 8) if x * y <= 8],
+        "work_group": [(WARP * x, y) for x in (1, 2, 4) for y in (1, 2, 4, 8, 16) if x * y <= 16],
         "kernel": ("native", "reshaped_rhs", "reshaped"),
         **PLANNER_KNOBS,
     }
@@ -90,8 +102,9 @@ class TensorBody(StagedBody):
                 yield from choice_faults(
                     f"each warp's share of {name}", size, powers(FRAGMENT, 128)
                 )
-        yield from register_faults("the tile over work_group", rows * columns // WARP, 128)
-        size = _memory(profile, config, integer)[1].size
+        most = min(128, 2**15 // prod(config.work_group))  # half of a core's registers
+        yield from register_faults("the tile over work_group", rows * columns // WARP, most)
+        size = _memory(config, integer, 2).size
         roomy = replace(profile, local_bytes=profile.declared_local_bytes)
         yield from local_memory_faults(roomy, "item_rows, item_columns and depth_block", size)
 
@@ -103,11 +116,14 @@ class TensorBody(StagedBody):
         integer = product.is_integer
         a, b = (_PTX_TYPES[dtypes.NAMES[side.dtype]] for side in (product.lhs, product.rhs))
         sides = sides_of(product, config, CHUNK_BYTES // (4 if integer else 2))
-        stages, memory = _memory(profile, config, integer)
+        stages = _stages(profile, config, product)
+        memory = _memory(config, integer, stages)
+        by_groups = _by_warp_groups(profile, config, integer)
         return (
             *staging_options(product, config, sides, memory),
             *zip(("WARP_M", "WARP_N"), _warp_tile(config), strict=True),
             ("STAGES", stages),
             ("MMA_TYPES", f"{a}.{b}"),
-            ("WARP_GROUPS", _by_warp_groups(profile, config, integer)),
+            ("WARP_GROUPS", by_groups),
+            ("IN_FLIGHT", by_groups and stages > 3),
         )

@@ -10,6 +10,7 @@ from clgemm import GemmConfig
 from clgemm.core.config import Problem
 from clgemm.device.profiles import Profile
 from clgemm.stages.limits import config_faults
+from tests.paths import gpu_fields
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, Guarded, assert_product, random, to_device
 
 
@@ -29,6 +30,7 @@ BOTH_PACKED = {"kernel": "reshaped", "m0": 4, "k0": 8, "v0": 2, "h0": 3}
 ALIGNED, RAGGED = (136, 264, 328), (131, 70, 203)
 EVERY_DRIVER = pytest.mark.every_driver
 
+SMALL_WARP_GROUP = replace(WARP_GROUPS, item_rows=64, item_columns=64, work_group=(32, 4))
 CASES = [
     (WIDE, FLOAT32, ALIGNED, "CC"),
     (WIDE, FLOAT32, RAGGED, "FF"),
@@ -49,6 +51,12 @@ CASES = [
     ),
     (replace(WARPS, **PANELS, split_k=3), BFLOAT16, RAGGED, "FC"),
     (replace(WARP_GROUPS, **BOTH_PACKED), FLOAT16, RAGGED, "CC"),
+    *(
+        (replace(SMALL_WARP_GROUP, item_columns=columns), FLOAT16, shape, orders)
+        for columns in (64, 128)
+        for shape in (RAGGED, (136, 200, 520))
+        for orders in ("CC", "FF")
+    ),
     (replace(WARPS, k0=16), np.int8, (131, 70, 336), "CF"),
     (replace(WARPS, k0=16, depth_block=16, split_k=2), np.uint8, RAGGED, "CC"),
     (replace(ONE_WARP, k0=16, depth_block=32), np.int8, (5, 70, 204), "CF"),
@@ -56,9 +64,9 @@ CASES = [
 
 
 def skip_without_tensor_cores(profile, config):
-    if config.body == "tensor" and profile.nvidia_capability < 80:
+    if config.body == "tensor" and not profile.has_tensor_cores:
         pytest.skip("needs tensor cores")
-    if config.item_columns == 256 and profile.nvidia_capability != 90:
+    if config.item_columns == 256 and not profile.has_warp_groups:
         pytest.skip("needs Hopper")
 
 
@@ -86,6 +94,26 @@ def test_patches_of_an_image(queue, profile, rng, config, dtype, channels):
     y = clgemm.conv2d(*to_device(queue, x, w), stride=2, config=config)
     windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[:3], (1, 2, 3))[:, ::2, ::2]
     assert_product(y, windows.reshape(2, 4, 5, -1), w.reshape(-1, 24))
+
+
+@pytest.mark.parametrize(
+    ("config", "dtype"), [(TEAMS, FLOAT32), (WARPS, FLOAT16), (SMALL_WARP_GROUP, BFLOAT16)]
+)
+def test_padding_is_fetched_as_zeros(queue, profile, pretend, rng, config, dtype):
+    skip_without_tensor_cores(profile, config)
+    if profile.is_cpu:
+        pretend(**gpu_fields(profile, "desktop"))
+    x, w = random(rng, (3, 9, 6, 8), dtype), random(rng, (3, 4, 8, 24), dtype)
+    image, commands = Guarded(queue, x, margin=1024).array, clgemm.CommandBuffer(queue)
+    for stride, dilation, padding in (1, 1, ((1, 1), (2, 1))), (2, 3, ((4, 0), (3, 11))):
+        options = {"stride": stride, "dilation": dilation, "padding": padding, "config": config}
+        y = clgemm.conv2d(image, to_device(queue, w), queue=commands, **options)
+        commands.run()
+        reach = [(taps - 1) * dilation + 1 for taps in w.shape[:2]]
+        padded = np.pad(x, ((0, 0), *padding, (0, 0)))
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (*reach, 8), (1, 2, 3))
+        patches = windows[:, ::stride, ::stride, 0, ::dilation, ::dilation]
+        assert_product(y, patches.reshape(*y.shape[:3], -1), w.reshape(-1, 24))
 
 
 def test_a_split_sum_is_repeatable(queue, rng):
