@@ -62,6 +62,7 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
         return ceil_div(m, m0 * shares) * (m0 + 0.25)
 
     m0 = 1 if m == 1 else min((most, most - 1, 4), key=cost)
+    items: cpu.Fields
     if by_rows:
         rows, columns = round_up(ceil_div(m, cores), m0), round_up(n, width)
         items = {"item_rows": min(rows, _MOST_ITEM), "item_columns": min(columns, _MOST_ITEM)}
