@@ -5,8 +5,8 @@ from math import prod
 from typing import NamedTuple
 
 from clgemm.core import dtypes
-from clgemm.core.checks import ceil_div, round_up
-from clgemm.core.config import GemmConfig, Problem
+from clgemm.core.checks import MAX_INDEX, ceil_div, round_up
+from clgemm.core.config import GemmConfig
 from clgemm.core.views import View, element_strides
 from clgemm.plan.batches import merge_levels
 from clgemm.plan.builder import Builder
@@ -14,16 +14,18 @@ from clgemm.plan.matmul import matrix_access, packed_access
 from clgemm.plan.products import add_products
 from clgemm.plan.requantization import ROW_SUMS, column_sums
 from clgemm.selection import choice
+from clgemm.stages.bodies import BODIES
 from clgemm.stages.depthwise import depthwise_stage, is_direct
 from clgemm.stages.epilogue import reduce_width
 from clgemm.stages.nhwc import Axis, Tensor, by_output_rows, by_planes
 from clgemm.stages.pad import is_in_words, pad_stage
-from clgemm.stages.product import ABSENT, Access, Patches, Product, Terms
+from clgemm.stages.product import ABSENT, Access, Border, Patches, Product, Terms
 from clgemm.stages.storage import WORD
 
 PADDED_X, DENSE_W, FILTER_OF_ONES = "x, padded,", "w, made dense,", "a filter of ones"
 # The padded copy is made in strips of about this many bytes.
 STRIP_BYTES = 2**24
+MAX_BORDER_TAPS = 16  # cl_kernels/bodies/staging.cl keeps a bit for each
 
 
 class Convolution(NamedTuple):
@@ -119,12 +121,12 @@ def matrices_access(matrices: View) -> Access:
 
 
 def _patch_product(conv: Convolution, matrices: View) -> Product:
-    """Rows are output pixels, and the inner level is the group. Every patch lies inside `x`."""
+    """Rows are output pixels, and the inner level is the group."""
     (down, across), x, groups = conv.axes, conv.x, conv.groups
     _, k, n = matrices.shape
     channels, (image, line, pixel, channel) = x.shape[3] // groups, x.strides
     run, taps, tap = channels, across.taps, across.dilation * pixel if across.taps > 1 else 0
-    if tap == run * channel:  # A whole row of the filter is contiguous.
+    if tap == run * channel and not conv.meets_padding:  # A whole row of the filter is contiguous.
         run, taps, tap = run * taps, 1, 0
     patches = Patches(run, taps, tap, down.dilation * line if down.taps > 1 else 0)
 
@@ -144,7 +146,7 @@ def _patch_product(conv: Convolution, matrices: View) -> Product:
         steps = row_steps[i], column, *plane, outers[i], inner
         accesses[i] = Access(tensor.offset, *steps, tensor.slot, tensor.dtype)
     lhs, out, addend = accesses
-    if down.taps == across.taps == planes == 1 and x.slot != PADDED_X:
+    if down.taps == across.taps == planes == 1 and x.slot != PADDED_X and not conv.meets_padding:
         patches = Patches()
 
     def by_group(row: Access) -> Access:
@@ -201,6 +203,33 @@ def _is_readable(conv: Convolution) -> bool:
     return conv.x.strides[3] == 1 or conv.filter_shape[:2] == (1, 1)
 
 
+def _add_unpadded(builder: Builder, conv: Convolution, matrices: View) -> bool:
+    """Leaves the padding to a body that fetches zeros in its place, if one would run."""
+    x, (down, across), (_, height, width, _) = conv.x, conv.axes, conv.out.shape
+    in_chunks = x.strides[3] == 1 and conv.filter_shape[2] * x.dtype.itemsize % 16 == 0
+    reaches = (
+        x.shape[0],
+        down.reach(height) + abs(down.before),
+        across.reach(width) + abs(across.before),
+    )
+    span = x.offset + sum(
+        abs(step) * count for step, count in zip(x.strides, reaches, strict=False)
+    )
+    fits = max(down.taps, across.taps) <= MAX_BORDER_TAPS and span <= MAX_INDEX
+    if x.dtype in dtypes.BYTES or not (builder.profile.quirks.local_memory and in_chunks and fits):
+        return False
+    product = _patch_product(conv, matrices)._replace(
+        down=Border(down.size, height, down.stride, down.dilation, down.before),
+        across=Border(across.size, width, across.stride, across.dilation, across.before),
+    )
+    problem = product.problem(matrices.packing.info if matrices.packing else None)
+    config = conv.config or choice.choose(builder.profile, problem).config
+    if not any(config.body == name and body.reads_padding for name, body in BODIES.items()):
+        return False
+    add_products(builder, [product], matrices.packing, config)
+    return True
+
+
 def _add_direct(builder: Builder, conv: Convolution, w: Tensor) -> None:
     if w.strides[3] != 1:
         w = add_copy(builder, w, DENSE_W)
@@ -209,14 +238,7 @@ def _add_direct(builder: Builder, conv: Convolution, w: Tensor) -> None:
     if product.terms:  # The kernel takes the zero points off each value.
         product = product._replace(terms=product.terms._replace(depth=0))
     multiplier = product.n // conv.x.shape[3]
-    images, height, width, n = conv.out.shape
-    types = dtypes.NAMES[conv.x.dtype], dtypes.NAMES[w.dtype]
-    problem = Problem(height * width, n, product.k, images, *types, depthwise=conv.axes[1].stride)
-    config = conv.config or choice.choose(builder.profile, problem).config
-    builder.choices.append((problem, config))
-    builder.add(
-        depthwise_stage(builder.profile, product, conv.axes, w.shape[2], multiplier, config)
-    )
+    builder.add(depthwise_stage(builder.profile, product, conv.axes, w.shape[2], multiplier))
 
 
 def add_convolution(builder: Builder, conv: Convolution) -> None:
@@ -230,6 +252,8 @@ def add_convolution(builder: Builder, conv: Convolution) -> None:
     conv = _with_sums(builder, conv, matrices)
     if _is_readable(conv) or not x.shape[3]:
         _add_multiply(builder, conv, matrices)
+        return
+    if 0 not in x.shape and _add_unpadded(builder, conv, matrices):
         return
     columns, inside = (
         across.reach(conv.out.shape[2]),
