@@ -201,6 +201,7 @@ INLINE int share(int first, int end, int tile, int axis, int side)
     return first + (int)((ulong)((end - first) / tile) * (get_global_id(axis) + side) / get_global_size(axis)) * tile;
 }
 
+#if !WALKS_PANELS
 // The group size keeps Intel's compiler from vectorizing across work-items, which takes it minutes.
 __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16)))
 __kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
@@ -248,3 +249,4 @@ __kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
         }
     } while (t.end_k < job.end_k);
 }
+#endif

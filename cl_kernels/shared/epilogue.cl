@@ -4,12 +4,12 @@
 // A body calls OPEN_JOB once, then finish for each vector of N0 sums.
 //
 // Options: ACTIVATION; those of results.cl; HAS_ADDEND, ADDEND_TYPE, ADDEND_PLANES;
-// HAS_BIAS, BIAS_TYPE; HAS_GATE, GATE_TYPE. The host leaves the addend out when beta is zero, so old
+// HAS_BIAS, BIAS_TYPE, BIAS_BY_ROW; HAS_GATE, GATE_TYPE. The host leaves the addend out when beta is zero, so old
 // values are never read. With HAS_INDEX, `index` picks an operand's matrix for each product of the
 // batch. One that is out of range reads the first matrix, and gives NaN, or zero with INTEGER.
 
 #define EPILOGUE_ARGUMENTS                                                                         \
-    source_t addend, source_t bias, source_t gate, __global const int *index, target_t out TERM_ARGUMENTS
+    source_t addend, source_t restrict bias, source_t gate, __global const int *index, target_t out TERM_ARGUMENTS
 #define MULTIPLY_ARGUMENTS problem_t p, source_t restrict lhs, RHS_ARGUMENT rhs, EPILOGUE_ARGUMENTS
 #if RHS_IMAGE
 #define RHS_ARGUMENT __read_only image2d_t
@@ -60,7 +60,7 @@ INLINE sum_vec next_sum(sum_vec *sums, int count, int i)
 INLINE void finish(problem_t p, job_t job, sum_vec sums, int row, lanes_t lanes)
 {
     const result_vec added = HAS_ADDEND ? load_terms(job.addend, ADDEND_TYPE, p.addend, ADDEND_PLANES, row, lanes) : 0;
-    const result_vec bias = HAS_BIAS ? load_terms(job.bias, BIAS_TYPE, p.bias, false, row, lanes) : 0;
+    const result_vec bias = HAS_BIAS ? load_terms(job.bias, BIAS_TYPE, p.bias, false, BIAS_BY_ROW ? row : 0, lanes) : 0;
 #if REQUANTIZE
     const result_vec x = requantize(p, job.terms, JOIN(as_uint, N0)(sums), added, bias, row, lanes);
 #elif INTEGER

@@ -1,7 +1,8 @@
 // Vectors of N0 neighbouring results, and of the terms that the epilogue adds to them: their loads
 // and stores, in any storage type and at ragged edges.
 //
-// Options: INTEGER; OUT_TYPE, OUT_PLANES and OUT_ALIGNED describe the output.
+// Options: INTEGER; OUT_TYPE, OUT_PLANES and OUT_ALIGNED describe the output. UNIT_COLUMNS says that
+// the output, and each term that varies along a row, is contiguous along it.
 
 #if INTEGER
 // Integers wrap, so terms that cancel may overflow on the way. Floats travel as their bits.
@@ -28,7 +29,7 @@ typedef struct { int column, first, end; } lanes_t;
 
 INLINE bool is_whole(lanes_t lanes, view_t view)
 {
-    return lanes.first == 0 && lanes.end == N0 && view.column == 1;
+    return lanes.first == 0 && lanes.end == N0 && (UNIT_COLUMNS || view.column == 1);
 }
 
 // A CPU compiles a loop over ragged lanes much faster; a GPU would put its array in memory. Mesa
@@ -54,9 +55,9 @@ INLINE void set_lane(RESULT_T *values, int lane, RESULT_T value)
 
 INLINE result_vec load_terms(source_t data, int type, view_t view, bool planes, int row, lanes_t lanes)
 {
-    const int start = plane_offset(view, planes, row) + lanes.column * view.column;
+    const int start = plane_offset(view, planes, row) + lanes.column * (UNIT_COLUMNS ? 1 : view.column);
     if (is_whole(lanes, view)) return JOIN(load_term, N0)(AT(data, type, start), type, false);
-    if (view.column == 0) return load_term(AT(data, type, start), type, false);
+    if (!UNIT_COLUMNS && view.column == 0) return load_term(AT(data, type, start), type, false);
     RESULT_T terms[N0];
     vstore_vec((result_vec)0, 0, terms);
     EACH_LANE(lanes) set_lane(terms, i, load_term(AT(data, type, start + i * view.column), type, false));
@@ -95,7 +96,7 @@ INLINE lanes_t lanes_from(problem_t p, int start, int column)
 
 INLINE void store_results(problem_t p, target_t out, result_vec x, int row, lanes_t lanes)
 {
-    const int start = plane_offset(p.out, OUT_PLANES, row) + lanes.column * p.out.column;
+    const int start = plane_offset(p.out, OUT_PLANES, row) + lanes.column * (UNIT_COLUMNS ? 1 : p.out.column);
     if (is_whole(lanes, p.out)) {
         JOIN(store, N0)(x, AT(out, OUT_TYPE, start), OUT_ALIGNED);
         return;

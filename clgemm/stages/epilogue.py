@@ -27,7 +27,7 @@ def _term_kind(term: Access) -> str:
     if not term.slot:
         return "NO_TERM"
     kind = _TERM_KINDS[term.dtype]
-    return f"({kind}+BY_COLUMN)" if term.column else kind
+    return f"({kind}+BY_COLUMN)" if term.column else kind if term.row else f"({kind}+ONE_VALUE)"
 
 
 class Epilogue(NamedTuple):
@@ -39,12 +39,14 @@ class Epilogue(NamedTuple):
     addend_planes: bool
     has_bias: bool
     bias_type: str
+    bias_by_row: bool
     has_gate: bool
     gate_type: str
     has_index: bool
     activation: str
     integer: bool
     on_cpu: bool
+    unit_columns: bool
     terms: tuple[tuple[str, int | str], ...]  # the options of requantize.cl
 
     @classmethod
@@ -52,7 +54,9 @@ class Epilogue(NamedTuple):
         """For a kernel that finishes vectors of `width` columns."""
         out, addend, bias, gate = product.out, product.addend, product.bias, product.gate
         terms: Options = {"requantize": bool(product.terms)}
+        vectors = [access for access in (out, addend, bias, gate) if access.slot]
         if product.terms:
+            vectors += [term for term in product.terms.accesses.values() if term.column]
             terms |= {name: _term_kind(term) for name, term in product.terms.accesses.items()}
             terms["out_signed"] = out.dtype == dtypes.INT8
             terms["addend_signed"] = addend.dtype == dtypes.INT8
@@ -65,12 +69,14 @@ class Epilogue(NamedTuple):
             addend_planes=addend.plane_rows > 0,
             has_bias=bool(bias.slot),
             bias_type=STORAGE[bias.dtype],
+            bias_by_row=bias.row != 0,
             has_gate=bool(gate.slot),
             gate_type=STORAGE[gate.dtype],
             has_index=bool(product.matrix_index.slot),
             activation=product.activation,
             integer=product.is_integer,
             on_cpu=profile.is_cpu,
+            unit_columns=all(access.column == 1 for access in vectors),
             terms=tuple(terms.items()),
         )
 

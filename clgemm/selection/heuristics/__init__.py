@@ -11,6 +11,7 @@ from clgemm.selection.heuristics import (
     desktop,
     direct,
     mobile,
+    panel_cpu,
     quantized_cpu,
     quantized_gpu,
 )
@@ -43,6 +44,8 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
         return _quantized(profile).choose(profile, problem)
     if bytes_cpu.reads_bytes_in_place(profile, problem):
         return bytes_cpu.choose_for_bytes(profile, problem)
+    if panel_cpu.walks_panels(profile, problem):
+        return panel_cpu.choose(profile, problem)
     return _family(profile).choose(profile, problem)
 
 
@@ -50,6 +53,8 @@ def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
     """The layout of weights that will meet any number of rows."""
     if dtype not in BY_NAME:
         return _quantized(profile).packing(profile, n, k, dtype)
+    if panel_cpu.suits(profile, k, dtype):
+        return panel_cpu.packing(profile, n, k, dtype)
     return _family(profile).packing(profile, n, k, dtype)
 
 

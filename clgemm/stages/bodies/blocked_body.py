@@ -1,4 +1,4 @@
-"""The CPU body: see cl_kernels/bodies/blocked.cl."""
+"""The CPU body: see blocked.cl and panel.cl in cl_kernels/bodies/."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -16,6 +16,7 @@ from clgemm.stages.bodies.body import (
     local_memory_faults,
     register_faults,
 )
+from clgemm.stages.bodies.panel_walk import walks_panels
 from clgemm.stages.product import Product
 from clgemm.stages.storage import WORD
 from clgemm.stages.window import Geometry
@@ -36,7 +37,7 @@ def _blocking(config: GemmConfig, m: int, n: int, depth: int) -> Geometry:
 
 
 class BlockedBody(Body):
-    files = ("blocked",)
+    files = ("blocked", "panel")
     lhs_across = False
     reads_quantized = True
     free_knobs = ("split_k", "item_rows", "item_columns", "depth_block")
@@ -67,11 +68,13 @@ class BlockedBody(Body):
     def geometry(
         self, profile: Profile, product: Product, config: GemmConfig, depth: int
     ) -> Geometry:
-        return _blocking(config, product.m, product.n, depth)
+        geometry = _blocking(config, product.m, product.n, depth)
+        return geometry._replace(local_bytes=0) if walks_panels(product, config) else geometry
 
     def chain(self, config: GemmConfig, depth: int) -> int:
         block = config.depth_block or _DEPTH_BLOCK
         return min(depth, block + config.k0) + depth // block
 
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
-        return ("STAGE_LHS", config.stage_lhs), ("STAGE_RHS", config.stage_rhs)
+        staging = ("STAGE_LHS", config.stage_lhs), ("STAGE_RHS", config.stage_rhs)
+        return *staging, ("WALKS_PANELS", walks_panels(product, config))
