@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clgemm.core import dtypes
 from clgemm.core.checks import MAX_INDEX, ceil_div, round_up
-from clgemm.core.config import GemmConfig
+from clgemm.core.config import GemmConfig, Problem
 from clgemm.core.views import View, element_strides
 from clgemm.plan.batches import merge_levels
 from clgemm.plan.builder import Builder
@@ -238,7 +238,14 @@ def _add_direct(builder: Builder, conv: Convolution, w: Tensor) -> None:
     if product.terms:  # The kernel takes the zero points off each value.
         product = product._replace(terms=product.terms._replace(depth=0))
     multiplier = product.n // conv.x.shape[3]
-    builder.add(depthwise_stage(builder.profile, product, conv.axes, w.shape[2], multiplier))
+    images, height, width, n = conv.out.shape
+    types = dtypes.NAMES[conv.x.dtype], dtypes.NAMES[w.dtype]
+    problem = Problem(height * width, n, product.k, images, *types, depthwise=conv.axes[1].stride)
+    config = conv.config or choice.choose(builder.profile, problem).config
+    builder.choices.append((problem, config))
+    builder.add(
+        depthwise_stage(builder.profile, product, conv.axes, w.shape[2], multiplier, config)
+    )
 
 
 def add_convolution(builder: Builder, conv: Convolution) -> None:
