@@ -21,7 +21,6 @@ from numpy.typing import NDArray
 from onnxruntime import quantization
 from PIL import Image
 
-import clgemm
 from clgemm.bench.timer import Contestant, time_interleaved
 
 sys.path.insert(0, str(ROOT / "examples"))
@@ -73,10 +72,9 @@ def onnx_model(model: Model, shape: tuple[int, ...]) -> onnx.ModelProto:
 
 
 def onnx_call(model: onnx.ModelProto, nchw: Pixels) -> Callable[[], Any]:
-    """With every optimisation, and a thread for each core. Its threads spin only during a run."""
+    """With every optimisation, and a thread pinned to each core, which spins only during a run."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    options.intra_op_num_threads = clgemm.default_queue().device.max_compute_units
     options.add_session_config_entry("session.force_spinning_stop", "1")
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     return lambda: session.run(None, {INPUT: nchw})[0]
