@@ -1,19 +1,25 @@
-"""Networks with the examples' products and random weights, for a machine that has no models.
+"""Networks to tune. Each function packs its weights anew and records one run.
 
-Each function packs its weights anew and records one run. The other layers are left out.
+EXAMPLES are those of examples/, which download their models. NETWORKS have the same products with
+random weights and no other layers, and run on any queue.
 """
 
+import os
+import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 import pyopencl.array as cl_array
+from figures import ROOT
 
 import clgemm
 from clgemm.weights.formats import format_named
 from clgemm.weights.samples import random_blocks
 
+sys.path.insert(0, str(ROOT / "examples"))
 _RNG = np.random.default_rng(0)
 
 
@@ -75,6 +81,34 @@ def resnet(queue: cl.CommandQueue) -> clgemm.CommandBuffer:
     return commands
 
 
+def embed(queue: cl.CommandQueue) -> clgemm.CommandBuffer:
+    from embed import SENTENCES, load, tokenize
+
+    encoder, tokens = load(), tokenize(SENTENCES)
+    encoder(tokens)
+    return encoder.record(-(-sum(map(len, tokens)) // 2) * 2, len(tokens)).commands
+
+
+def classify(queue: cl.CommandQueue) -> clgemm.CommandBuffer:
+    from classify import MODEL, Network
+    from vision_models import Model
+
+    network = Network(Model(MODEL), shape := (1, 224, 224, 3))
+    network(_RNG.standard_normal(shape, np.float32))
+    return network.commands
+
+
+def generate(queue: cl.CommandQueue) -> clgemm.CommandBuffer:
+    """One token, from the file that the variable GGUF names."""
+    from gguf_file import ModelFile
+    from llama import Llama
+
+    network = Llama(ModelFile(Path(os.environ["GGUF"])), 64)
+    network([1], 0)
+    return network.recordings[1][1]
+
+
+EXAMPLES = {"embed": embed, "classify": classify, "generate": generate}
 NETWORKS: dict[str, Callable[[cl.CommandQueue], clgemm.CommandBuffer]] = {
     "minilm": minilm,
     "smollm": smollm,

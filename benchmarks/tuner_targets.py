@@ -28,7 +28,7 @@ from unittest.mock import patch
 import click
 import pyopencl as cl
 from figures import missed, report
-from tuner_networks import NETWORKS
+from tuner_networks import EXAMPLES, NETWORKS
 
 import clgemm
 import clgemm.tuner
@@ -151,19 +151,21 @@ def show(results: Sequence[clgemm.tuner.Result]) -> None:
 
 
 @main.command()
-@click.argument("names", nargs=-1, type=click.Choice(list(NETWORKS)))
+@click.argument("names", nargs=-1, type=click.Choice([*NETWORKS, *EXAMPLES]))
 @click.option("--budget", default=10.0)
 def networks(names: Sequence[str], budget: float) -> None:
     """Tune each network, record it anew, and race the two recordings."""
     queue = clgemm.default_queue()
     for name in names or NETWORKS:
         with empty_database():
-            before = NETWORKS[name](queue)
+            record = (NETWORKS | EXAMPLES)[name]
+            before = record(queue)
             results = clgemm.tune(before, budget=budget)
             show(results)
-            measured = speedup(NETWORKS[name](queue), before)
+            measured = speedup(record(queue), before)
         # Two recordings of one network differ by up to 2%, with where their memory lies.
         report(f"{name}: speed after tuning, over before", measured, least=0.98)
+        report(f"{name}: the gain that was predicted", results.speedup or 1)
         error = abs((results.speedup or 1) / measured - 1)
         report(f"{name}: % by which the predicted gain is off", 100 * error, most=5)
 

@@ -41,8 +41,7 @@ class Isolated:
 
     def call(self, method: str, *arguments: object, limit: float) -> Any:
         """The method's result within `limit` seconds, or a ChildError."""
-        if not self.process:
-            self._start()
+        self.start()
         return self._exchange((method, arguments), limit)
 
     def stop(self) -> None:
@@ -56,7 +55,10 @@ class Isolated:
                 process.wait(5)
             self._log.close()
 
-    def _start(self) -> None:
+    def start(self) -> None:
+        """Start the child now, unless it is running."""
+        if self.process:
+            return
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         code = f"import sys; sys.path[:] = sys.argv[1:]\n{BOOT}"
         command, pipe = [sys.executable, "-c", code, *map(str, sys.path)], subprocess.PIPE

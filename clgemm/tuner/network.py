@@ -41,12 +41,15 @@ def _problems(commands: CommandBuffer) -> Iterator[list[Problem]]:
             yield []
 
 
+def require_products(commands: CommandBuffer) -> None:
+    if not any(_problems(commands)):
+        raise ValidationError(
+            f"{commands!r} has no product to tune; record one without a config of your own"
+        )
+
+
 class Network:
     def __init__(self, commands: CommandBuffer) -> None:
-        if not any(_problems(commands)):
-            raise ValidationError(
-                f"{commands!r} has no product to tune; record one without a config of your own"
-            )
         self.replicas = Replicas(commands)
         self.before = self.replicas.planned()
 

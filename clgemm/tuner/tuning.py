@@ -23,7 +23,7 @@ from clgemm.selection.shapes import ShapeLike, read_shapes, usable_shapes
 from clgemm.tuner import calibration
 from clgemm.tuner.agenda import Task, folded, grouped
 from clgemm.tuner.child import is_cpu
-from clgemm.tuner.network import Network
+from clgemm.tuner.network import Network, require_products
 from clgemm.tuner.problems import problem_for
 from clgemm.tuner.session import Progress, Result, Session
 from clgemm.tuner.worker import Worker
@@ -112,6 +112,11 @@ def tune(
         shapes.queue if isinstance(shapes, CommandBuffer) else queue or default_queue()
     ).device
     profile = profile_of(device)
+    groups = calibration.calibration_groups()
+    if isinstance(shapes, CommandBuffer):
+        require_products(shapes)
+    elif shapes is not None:
+        groups = grouped(_listed_tasks(read_shapes(shapes, **storage), device))
     path = output_path(output, profile.model)
     with database.locked(path):  # Refuse now a file that could not be saved later.
         database.held_records(path, profile.model)
@@ -123,10 +128,6 @@ def tune(
         session = Session(worker, profile, on_cpu, path, sources, report, force, start, journal)
         if isinstance(shapes, CommandBuffer):
             return _tune_network(shapes, session, budget, time_limit)
-        if shapes is None:
-            groups = calibration.calibration_groups()
-        else:
-            groups = grouped(_listed_tasks(read_shapes(shapes, **storage), device))
         session.run(groups, budget, time_limit)
     return Results(session.results[task.shape] for group in groups for task in group)
 

@@ -27,6 +27,7 @@ class Worker:
         self._loaded: Shape | None = None
 
     def __enter__(self) -> "Worker":
+        self.child.start()  # Or the first shape would pay for it.
         return self
 
     def __exit__(self, *error: object) -> None:

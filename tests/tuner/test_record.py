@@ -6,6 +6,9 @@ import pytest
 
 import clgemm
 from clgemm import Shape
+from clgemm.runtime.engine import forget_plans
+from clgemm.selection import choice, database
+from clgemm.selection.entries import Entry
 from clgemm.selection.shapes import read_shapes
 from clgemm.tuner.problems import problem_for
 from tests.support import to_device
@@ -67,3 +70,19 @@ def test_the_file_stays_where_it_was_named_and_survives_a_full_disk(tmp_path, mo
     with pytest.raises(clgemm.Error, match="No space"), clgemm.record_shapes(tmp_path / "seen.csv"):
         clgemm.gemm(x[:4], x, queue=queue)
     assert [read_shapes(path) for path in tmp_path.iterdir()] == [[Shape(8, 8, 8)]]
+
+
+def test_a_depthwise_convolution_is_recorded_and_takes_its_entry(tmp_path, queue, profile):
+    x, w = np.ones((1, 7, 8, 24), np.float32), np.ones((3, 3, 1, 24), np.float32)
+    with clgemm.record_shapes() as shapes:
+        clgemm.conv2d(x, w, groups=24, queue=queue)
+    assert shapes == [Shape(30, 24, 9, depthwise=1)]
+    entry = Entry(shapes[0], clgemm.GemmConfig(m0=3, n0=8), 1, 2, profile.driver)
+    database.save(path := tmp_path / "entries.json", profile.model, [entry.to_record()])
+    commands = clgemm.CommandBuffer(queue)
+    forget_plans()
+    with choice.using([str(path)]):
+        out = clgemm.conv2d(*to_device(queue, x, w), groups=24, queue=commands)
+    forget_plans()
+    assert commands.profile()[0].config == entry.config
+    assert (out.get() == 9).all()
