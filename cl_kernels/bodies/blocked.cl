@@ -47,10 +47,7 @@ INLINE value_vec load_rhs_vec(problem_t p, const source_t *lines, int offset)
         return words;
     }
 #endif
-    if (RHS_X_STEP == 1) return load_vec(AT(lines[0], RHS_TYPE, offset), RHS_TYPE, false);
-    value_t slice[N0];
-    load_slice(slice, RHS, lines, offset);
-    return vload_vec(0, slice);
+    return load_slice_vec(lines, offset);
 }
 
 // Adds one block of K to `rows` x `blocks` vectors of sums. Both are constants at each call.

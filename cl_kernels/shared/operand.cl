@@ -109,6 +109,15 @@ INLINE void load_slice(value_t *to, format_t f, const source_t *lines, int offse
         to[i] = load(AT(lines[i], f.type, offset), f.type, false);
 }
 
+// The same of B, as a vector.
+INLINE value_vec load_slice_vec(const source_t *lines, int offset)
+{
+    if (RHS_X_STEP == 1) return load_vec(AT(lines[0], RHS_TYPE, offset), RHS_TYPE, false);
+    value_t slice[N0];
+    load_slice(slice, RHS, lines, offset);
+    return vload_vec(0, slice);
+}
+
 #define SQUARE_BLOCKS (K0 == N0 && N0 != 3)
 #if SQUARE_BLOCKS
 // Reads a square block that is contiguous along K and turns it in registers, so that to[k] holds

@@ -88,6 +88,7 @@ class Geometry(NamedTuple):
     mode: Group = Group.FREE
     local_bytes: int = 0
     rows_first: bool = False  # whether the grid's first axis runs along the rows
+    item_slices: int = 1  # the matrices of the batch that one cell covers
 
 
 class Stage(NamedTuple):
@@ -116,12 +117,13 @@ class Stage(NamedTuple):
                 )
             return self._each(profile, window.split(count))
         columns, rows, batch = window.columns, window.rows, window.batch
-        height, width, _, group, mode, local_bytes, rows_first = self.geometry
+        height, width, _, group, mode, local_bytes, rows_first, slices = self.geometry
         # A range may stop anywhere in its last tile, but a kernel needs the tile's end.
         columns, rows = columns[:], rows[:]
         across = ceil_div(columns.stop - columns.start, width)
         down = ceil_div(rows.stop - rows.start, height)
-        grid = (down, across, len(batch)) if rows_first else (across, down, len(batch))
+        deep = ceil_div(len(batch), slices)
+        grid = (down, across, deep) if rows_first else (across, down, deep)
         if max(grid[1:]) > MAX_GRID and not profile.is_cpu:
             axis = "batch" if grid[2] > MAX_GRID else "columns" if rows_first else "rows"
             return self._each(profile, window.cut(axis, 2))

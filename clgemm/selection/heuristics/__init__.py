@@ -40,7 +40,7 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
     """A valid config, which keeps B's layout if B is packed."""
     if problem.depthwise:
         return direct.choose(profile, problem)
-    if problem.b_dtype not in BY_NAME:
+    if problem.is_quantized:
         return _quantized(profile).choose(profile, problem)
     if bytes_cpu.reads_bytes_in_place(profile, problem):
         return bytes_cpu.choose_for_bytes(profile, problem)
@@ -60,7 +60,7 @@ def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
 
 def alternatives(profile: Profile, problem: Problem) -> list[GemmConfig]:
     """Configs far from `choose`'s that a tuner should time early."""
-    plain = problem.b_dtype in BY_NAME
+    plain = not problem.is_quantized
     return mobile.alternatives(profile, problem) if plain and _family(profile) is mobile else []
 
 

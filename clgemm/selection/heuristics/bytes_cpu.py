@@ -11,7 +11,7 @@ from clgemm.stages.storage import WORD
 
 def reads_bytes_in_place(profile: Profile, problem: Problem) -> bool:
     """Whether a CPU should multiply by a plain 8-bit B without packing it first."""
-    if not (profile.is_cpu and "int" in problem.dtype) or problem.packed or problem.patches:
+    if not (profile.is_cpu and problem.is_integer) or problem.packed or problem.patches:
         return False
     dense = problem.a_order == "row" and problem.b_order != "strided"
     return dense and problem.k % WORD == 0 and problem.n >= profile.vector_width

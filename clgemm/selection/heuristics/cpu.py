@@ -6,7 +6,8 @@ from math import gcd
 from typing import Any
 
 from clgemm.core.checks import ceil_div, round_up
-from clgemm.core.config import GemmConfig, Problem, RhsInfo, rhs_fields
+from clgemm.core.config import VECTOR_WIDTHS, GemmConfig, Problem, RhsInfo, rhs_fields
+from clgemm.core.dtypes import BY_NAME, BYTES, FLOATS
 from clgemm.device.profiles import Profile
 
 Fields = dict[str, Any]
@@ -15,6 +16,10 @@ _TILE_ROWS = 6
 _FEW_ROWS = 16  # Up to here, a copy of B costs about as much as the arithmetic on it.
 _DEPTH = 256  # A strip of A then fits the first cache, and panels of B the second.
 _SMALL_WORK = 2**20  # Below this many multiply-adds, a launch is all overhead.
+
+
+def _is_16_bit(dtype: str) -> bool:
+    return BY_NAME[dtype].itemsize == 2
 
 
 def _tile_blocks(profile: Profile) -> int:
@@ -29,7 +34,7 @@ def _cache_floats(profile: Profile) -> int:
 
 def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
     """Panels one tile wide, or as wide as B, in which each k is one run."""
-    integer = "int" in dtype
+    integer = BY_NAME[dtype] in BYTES
     blocks = min(_tile_blocks(profile), ceil_div(n, profile.vector_width))
     return RhsInfo(profile.vector_width, 4, blocks, integer, not integer)
 
@@ -67,7 +72,7 @@ def spread_items(
     profile: Profile, problem: Problem, tile: tuple[int, int], most: tuple[int, int]
 ) -> Fields:
     """Spreads tiles over the cores, and splits K where there are too few."""
-    m, n, k, batch = problem[:4]
+    m, n, k, batch = problem.sizes
     cores, (height, width) = profile.compute_units, tile
     rows = ceil_div(m, height), height, max(1, most[0] // height)
     columns = ceil_div(n, width), width, max(1, most[1] // width)
@@ -105,7 +110,7 @@ def _dot(profile: Profile, problem: Problem) -> Fields:
 
 def _sweep(profile: Profile, problem: Problem) -> Fields:
     """Few rows by a plain B: read it in place, a few of its rows at a time from end to end."""
-    (m, n, k), width = problem[:3], profile.vector_width
+    (m, n, k, _), width = problem.sizes, profile.vector_width
     m0, blocks = (1, 8) if m == 1 else (4, _tile_blocks(profile))
     columns = min(4096, _cache_floats(profile) // 2 // round_up(m, m0))
     items = spread_items(profile, problem, (m0, blocks * width), (_FEW_ROWS, columns))
@@ -123,7 +128,7 @@ def _in_place(profile: Profile, problem: Problem) -> Fields:
 
 
 def _suits_in_place(profile: Profile, problem: Problem) -> bool:
-    (m, n, k), width = problem[:3], profile.vector_width
+    (m, n, k, _), width = problem.sizes, profile.vector_width
     # With fewer rows to share the copy, a larger or deeper B is still not worth one.
     small = n * k <= (2**20 if m <= 64 else 2**19) and (k <= 1024 or _FEW_ROWS < m <= 64)
     small = small and 1 < m <= 512 and k >= 48 and problem.b_dtype == "float32"
@@ -132,7 +137,7 @@ def _suits_in_place(profile: Profile, problem: Problem) -> bool:
 
 def _narrow(profile: Profile, problem: Problem) -> Fields:
     """A narrow B is as good as a panel already: each item takes all of it, and a few rows."""
-    (m, n, k), width = problem[:3], profile.vector_width
+    (m, n, k, _), width = problem.sizes, profile.vector_width
     m0, blocks, vectors = _TILE_ROWS, _tile_blocks(profile), ceil_div(n, width)
     if blocks == 4 and (vectors < 4 or vectors % 4 == 3):  # Three vectors would cost four.
         m0, blocks = 8, 3
@@ -146,18 +151,18 @@ def _narrow(profile: Profile, problem: Problem) -> Fields:
 
 def _is_narrow(profile: Profile, problem: Problem) -> bool:
     """Many rows repay a copy of all but the narrowest B, since it aligns the vectors."""
-    m, n = problem[:2]
+    m, n = problem.m, problem.n
     fits = profile.vector_width <= n <= (208 if m <= 256 else 112)
     return fits and m > _FEW_ROWS and problem.b_dtype == "float32"
 
 
 def _blocked(profile: Profile, problem: Problem) -> Fields:
-    width, blocks, (m, n) = profile.vector_width, _tile_blocks(profile), problem[:2]
+    width, blocks, (m, n) = profile.vector_width, _tile_blocks(profile), (problem.m, problem.n)
     fields: Fields = {"m0": _TILE_ROWS, "n_blocks": blocks, "n0": width, "k0": width}
-    if problem.packed or "int" in problem.dtype:
+    if problem.packed or problem.is_integer:
         info = problem.packed or packing(profile, problem.n, problem.k, problem.dtype)
         fields |= {"kernel": "reshaped_rhs", **rhs_fields(info)}
-        fields["stage_rhs"] = m > 2 * _FEW_ROWS and "16" in problem.b_dtype
+        fields["stage_rhs"] = m > 2 * _FEW_ROWS and _is_16_bit(problem.b_dtype)
         if m <= _FEW_ROWS:
             # Each panel is then one stream. With more than a tile of rows it must stay in cache.
             m0 = 1 if m == 1 else 4 if m <= 4 else _TILE_ROWS
@@ -181,10 +186,38 @@ def _blocked(profile: Profile, problem: Problem) -> Fields:
     return fields | cache_blocks(profile, problem, tile)
 
 
+def _is_tiny(profile: Profile, problem: Problem) -> bool:
+    """Whether it is a batch of matrices that each take less time than a work-item's start."""
+    m, n, k, batch = problem.sizes
+    if (
+        batch < 4 * profile.compute_units
+        or max(m, n) > 128
+        or k > 64
+        or BY_NAME[problem.b_dtype] not in FLOATS
+    ):
+        return False
+    if problem.b_order != "row":  # Its vectors are gathered anew for each tile of rows.
+        return n <= 8 and k <= 32
+    return problem.dtype == "float32" or m * n * k <= 2**12  # Each value of A is widened alone.
+
+
+def _tiny(profile: Profile, problem: Problem) -> Fields:
+    m, n = problem.m, problem.n
+    n0 = max(width for width in VECTOR_WIDTHS if width <= max(2, min(n, profile.vector_width)))
+    blocks = 1 if n <= n0 else 2 if n <= 3 * n0 else _tile_blocks(profile)
+    return {
+        "body": "small",
+        "m0": 2 if m <= 2 else 4 if m <= 4 or problem.b_order == "row" else 8,
+        "n0": n0,
+        "n_blocks": blocks,
+        "stage_lhs": False,
+    }
+
+
 def _should_swap(profile: Profile, problem: Problem) -> bool:
     """Vectors run along N, so it should be the long side, and the contiguous one of the output."""
-    m, n, k = problem[:3]
-    if problem.packed or problem.patches or "int" in problem.dtype:
+    m, n, k, _ = problem.sizes
+    if problem.packed or problem.patches or problem.is_integer:
         return False
     if n < profile.vector_width // 2 and m > 4 * n and (k >= 32 or n == 1):
         return True
@@ -200,12 +233,18 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
         return GemmConfig("reshaped_rhs", 1 if problem.m == 1 else 4, **rhs_fields(problem.packed))
     swap = _should_swap(profile, problem)
     problem = problem.transposed() if swap else problem
-    fields: Fields = {"body": "blocked", "swap_operands": swap, "stage_lhs": "16" in problem.dtype}
-    m, n, k = problem[:3]
-    plain = not (problem.packed or problem.patches or "int" in problem.dtype)
+    fields: Fields = {
+        "body": "blocked",
+        "swap_operands": swap,
+        "stage_lhs": _is_16_bit(problem.dtype),
+    }
+    m, n, k, _ = problem.sizes
+    plain = not (problem.packed or problem.patches or problem.is_integer)
     along_k = problem.b_order == "column" and (problem.a_order == "row" or m == 1)
     # Each dot product ends in a sum across lanes, which more rows need a deeper K to hide.
-    if plain and along_k and m <= 2 * _FEW_ROWS and k >= max(profile.vector_width, 8 * m):
+    if plain and _is_tiny(profile, problem):
+        fields |= _tiny(profile, problem)
+    elif plain and along_k and m <= 2 * _FEW_ROWS and k >= max(profile.vector_width, 8 * m):
         fields |= _dot(profile, problem)
     elif plain and problem.b_order == "row" and _is_narrow(profile, problem):
         fields |= _narrow(profile, problem)
@@ -219,12 +258,12 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
 
 
 def schedule(profile: Profile, problem: Problem, blocks: GemmConfig) -> GemmConfig:
-    m, n, k, batch = problem[:4]
+    m, n, k, batch = problem.sizes
     # The tile body is the quicker to build, and the only one that reads images.
     if blocks.export_to_image or m * n * k * batch < _SMALL_WORK:
         return blocks
     count = max(1, min(8, (profile.registers - 2) // (blocks.m0 + 1)))
     count = max(1, count // ceil_div(blocks.n0, profile.vector_width))
     fields = cache_blocks(profile, problem, (blocks.m0, count * blocks.n0))
-    fields |= {"split_k": 1, "stage_rhs": True, "stage_lhs": "16" in problem.dtype}
+    fields |= {"split_k": 1, "stage_rhs": True, "stage_lhs": _is_16_bit(problem.dtype)}
     return replace(blocks, body="blocked", n_blocks=count, **fields)

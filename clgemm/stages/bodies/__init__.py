@@ -6,12 +6,14 @@ from clgemm.stages.bodies.dot_body import DotBody
 from clgemm.stages.bodies.groups_body import GroupsBody
 from clgemm.stages.bodies.local_body import LocalBody
 from clgemm.stages.bodies.rounded_body import RoundedBody
+from clgemm.stages.bodies.small_body import SmallBody
 from clgemm.stages.bodies.tensor_body import TensorBody
 from clgemm.stages.bodies.tile_body import TileBody
 
 BODIES: dict[str, Body] = {
     "tile": TileBody(),
     "blocked": BlockedBody(),
+    "small": SmallBody(),
     "dot": DotBody(),
     "groups": GroupsBody(),
     "rounded": RoundedBody(),

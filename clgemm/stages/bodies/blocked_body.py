@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from clgemm.core.checks import ceil_div, round_up
 from clgemm.core.config import GemmConfig, Problem
-from clgemm.core.dtypes import BY_NAME
 from clgemm.device.profiles import Profile
 from clgemm.runtime.launch import Group
 from clgemm.stages.bodies.body import (
@@ -56,11 +55,11 @@ class BlockedBody(Body):
     }
 
     def faults(self, profile: Profile, problem: Problem, config: GemmConfig) -> Iterator[str]:
-        if problem.b_dtype not in BY_NAME and not config.stage_rhs:
+        if problem.is_quantized and not config.stage_rhs:
             yield f"stage_rhs=False cannot read {problem.b_dtype} weights; use True"
         yield from register_faults("m0 * n0 * n_blocks", config.m0 * config.n0 * config.n_blocks)
         depth = problem.k
-        if "int" in problem.dtype:  # As `geometry` will see it: in words.
+        if problem.is_integer:  # As `geometry` will see it: in words.
             depth, config = ceil_div(depth, WORD), replace(config, k0=ceil_div(config.k0, WORD))
         size = _blocking(config, problem.m, problem.n, depth).local_bytes
         yield from local_memory_faults(profile, "item_rows, item_columns and depth_block", size)

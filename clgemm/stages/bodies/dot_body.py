@@ -34,7 +34,7 @@ class DotBody(Body):
     }
 
     def faults(self, profile: Profile, problem: Problem, config: GemmConfig) -> Iterator[str]:
-        if config.kernel != "native" or problem.patches or "int" in problem.dtype:
+        if config.kernel != "native" or problem.patches or problem.is_integer:
             yield "body='dot' reads plain float matrices only; use kernel='native' or body='tile'"
         yield from choice_faults("with body='dot', k0", config.k0, (2, 4, 8, 16))
         yield from choice_faults("with body='dot', n_blocks", config.n_blocks, (1,))
