@@ -28,7 +28,9 @@ DISTINCT = 256  # columns, which then repeat: the memory traffic is the same, an
 queue, rng = clgemm.default_queue(), np.random.default_rng(0)
 
 
-def ours(a, weights, columns, int8_rows=False):
+def ours(
+    a: np.ndarray, weights: clgemm.PackedMatrix, columns: np.ndarray, int8_rows: bool = False
+) -> Contestant:
     """`gemm`, once it has given the product with the matrix that repeats `columns`."""
     rows = to_device(queue, a)
     out = clgemm.gemm(rows, weights)
@@ -43,7 +45,7 @@ def ours(a, weights, columns, int8_rows=False):
     return figures.on_device(clgemm.gemm, rows, weights, out=out)
 
 
-def quantized(a, format, n):
+def quantized(a: np.ndarray, format: str, n: int) -> dict[str, Contestant]:
     """Contestants with exact rows and with int8 rows."""
     blocks = random_blocks(rng, format, DISTINCT, a.shape[1])
     weights = clgemm.pack_gguf(np.tile(blocks, (n // DISTINCT, 1)), format)
@@ -52,12 +54,12 @@ def quantized(a, format, n):
     return {format: ours(a, weights, columns), f"{format}, int8 rows": rounding}
 
 
-def packed(a, n):
+def packed(a: np.ndarray, n: int) -> Contestant:
     columns = random(rng, (a.shape[1], DISTINCT), a.dtype)
     return ours(a, clgemm.pack(np.tile(columns, n // DISTINCT)), columns)
 
 
-def matmul_nbits(a, n, bits, int8_rows):
+def matmul_nbits(a: np.ndarray, n: int, bits: int, int8_rows: bool) -> Contestant:
     """onnxruntime's operator, on as many threads as the device has, in blocks of 32."""
     k = a.shape[1]
     codes = np.tile(random(rng, (DISTINCT, k // 32, 4 * bits), np.uint8), (n // DISTINCT, 1, 1))
@@ -85,7 +87,7 @@ def matmul_nbits(a, n, bits, int8_rows):
     return Contestant(partial(session.run, None, {"a": a}), spins=True)
 
 
-def one_row():
+def one_row() -> None:
     n, k = ONE_ROW
     a, b = random(rng, (1, k)), np.tile(random(rng, (DISTINCT, k)), (n // DISTINCT, 1))
     # The same memory serves as a [K, N] matrix, so that OpenBLAS gets the faster of both orders.
@@ -108,8 +110,8 @@ def one_row():
             figures.report(f"  {name} ({time * 1e3:.1f} ms), x OpenBLAS", peer / time, target)
 
 
-def many_rows():
-    ratios = {}
+def many_rows() -> None:
+    ratios: dict[str, list[float]] = {}
     for n, k in MANY_ROWS:
         a = random(rng, (128, k))
         field = {"float32": packed(a, n), "int8": packed(random(rng, a.shape, np.int8), n)}

@@ -56,6 +56,8 @@ def main(prompt: str, model: str, format: str | None, tokens: int, int8_rows: bo
     is_file = model.endswith(".gguf") or Path(model).is_file()
     if is_file and format:
         raise click.UsageError(f"{model} has formats of its own; leave out --format")
+    if prompt != prompt.encode(errors="replace").decode():
+        raise click.UsageError(f"the prompt {prompt!r} has bytes that are not text; use UTF-8")
     try:
         path = model if is_file else gguf_convert.converted(model, format or "q8_0")
         answer(ModelFile(path), prompt, tokens, int8_rows)

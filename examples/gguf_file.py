@@ -18,7 +18,9 @@ class ModelFile:
         self.path = path
         try:
             reader = gguf.GGUFReader(path)
-        except (OSError, ValueError, IndexError, KeyError) as error:
+        except OSError as error:
+            raise ModelError(f"cannot read {path}: {error.strerror}") from error
+        except (ValueError, IndexError, KeyError) as error:
             raise ModelError(f"{path} is not a whole GGUF file: {error}") from error
         self.fields = reader.fields
         self.tensors = {tensor.name.removesuffix(".weight"): tensor for tensor in reader.tensors}
