@@ -159,15 +159,23 @@ class Llama:
         """The logits of the token after `tokens`, which follow the first `start` in the cache."""
         if not 0 <= start < start + len(tokens) <= self.capacity:
             raise ModelError(f"{len(tokens)} tokens from {start} must lie in 0 to {self.capacity}")
+        copies = []  # pyopencl waits for a copy when its event is dropped.
         for first in range(0, len(tokens), self.chunk):
             chunk = list(tokens[first : first + self.chunk])
             if len(chunk) not in self.recordings:
                 self.recordings[len(chunk)] = self.record(len(chunk))
             gained, commands = self.recordings[len(chunk)]
-            gained.set(self.file.floats("token_embd", chunk) * self.first_gain, async_=True)
-            self.start.set(np.array([start + first], np.int32), async_=True)
+            # The queue is in order, and bare copies take Python less time than Array.set.
+            inputs = (
+                self.file.floats("token_embd", chunk) * self.first_gain,
+                np.array([start + first], np.int32),
+            )
+            for target, values in zip((gained, self.start), inputs, strict=True):
+                copies.append(cl.enqueue_copy(self.queue, target.data, values, is_blocking=False))
             commands.run()
-        return self.logits.get()[0]
+        logits = np.empty(self.logits.size, np.float32)
+        cl.enqueue_copy(self.queue, logits, self.logits.data)
+        return logits
 
     def generate(self, prompt: Sequence[int]) -> Iterator[int]:
         """Yields the likeliest next token, until the capacity is reached."""
