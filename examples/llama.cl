@@ -8,7 +8,8 @@
 // Options: HIDDEN, INNER, HEADS, KV_HEADS, HEAD_SIZE and EPSILON are the model's. A work-group is
 // LANES work-items, which take turns along a row in vectors of WIDTH floats: one wide lane on a CPU,
 // many narrow ones on a GPU. Attention takes SPAN positions at once, a multiple of 16 and of
-// LANES * WIDTH, and QUERIES queries share each of its reads.
+// LANES * WIDTH, and QUERIES queries share each of its reads. CAN_PREFETCH is whether the compiler
+// has __builtin_prefetch.
 //
 // A row of `qkv` is one token's queries, keys and values, and row 0 is at position *start. `turns`
 // has a cosine and a sine for each position and each pair of a head. The caches are float16. Each
@@ -127,13 +128,22 @@ KERNEL prepare(STREAM, STATE)
 #define OWN_SCORES (SPAN / WIDTH / LANES)                 // vectors of a span that a lane scores
 #define OWN_OUTPUTS ((HEAD_VECTORS + LANES - 1) / LANES)  // and of a head that it sums
 
+// While keys are read the values are fetched, and then the next keys: a CPU does not foresee the jumps.
+// OpenCL's own prefetch() does nothing on PoCL.
+#if CAN_PREFETCH
+#define PREFETCH(pointer) __builtin_prefetch((const void *)(size_t)(pointer))
+#else
+#define PREFETCH(pointer)
+#endif
+
 // scores[q] = queries[q] . each key of a span.
 static inline void score(__local vec scores[][SPAN / WIDTH], __local const float *queries,
-                         __global const half *keys)
+                         __global const half *keys, __global const half *next)
 {
     vec sums[QUERIES][OWN_SCORES];
     EACH(q, QUERIES) EACH(j, OWN_SCORES) sums[q][j] = 0;
     _Pragma("unroll 8") for (int depth = 0; depth < HEAD_SIZE; ++depth) EACH(j, OWN_SCORES) {
+        if (j % 2 == 0) PREFETCH(next + depth * SPAN + j * WIDTH);
         const vec key = load_halves(j * LANES + LANE, keys + depth * SPAN);
         EACH(q, QUERIES) sums[q][j] += queries[q * HEAD_SIZE + depth] * key;
     }
@@ -142,9 +152,10 @@ static inline void score(__local vec scores[][SPAN / WIDTH], __local const float
 
 // sums[q] += weights[q] . the first `count` values of a span.
 static inline void blend(vec sums[][OWN_OUTPUTS], __local const float *weights,
-                         __global const half *values, int count)
+                         __global const half *values, int count, __global const half *next)
 {
     _Pragma("unroll 8") for (int slot = 0; slot < count; ++slot) EACH(j, OWN_OUTPUTS) {
+        if (j % 2 == 0) PREFETCH(next + slot * HEAD_SIZE + j * WIDTH);
         const vec value = load_halves(min(j * LANES + LANE, HEAD_VECTORS - 1), values + slot * HEAD_SIZE);
         EACH(q, QUERIES) sums[q][j] += weights[q * SPAN + slot] * value;
     }
@@ -176,7 +187,7 @@ KERNEL attend(STREAM, STATE, __global vec *out, int rows)
     for (int first = 0; first < end; first += SPAN) {
         const int span = span_offset(first, key_head);
         WAIT_FOR_LANES;
-        score(scores, (__local const float *)queries, keys + span);
+        score(scores, (__local const float *)queries, keys + span, values + span);
         WAIT_FOR_LANES;
         float16 weights[QUERIES][SPAN / 16];
         EACH(q, QUERIES) {
@@ -196,7 +207,7 @@ KERNEL attend(STREAM, STATE, __global vec *out, int rows)
         WAIT_FOR_LANES;
         if (LANE == 0) EACH(q, QUERIES) EACH(j, SPAN / 16) vstore16(weights[q][j], j, (__local float *)scores[q]);
         WAIT_FOR_LANES;
-        blend(sums, (__local const float *)scores, values + span, min(SPAN, end - first));
+        blend(sums, (__local const float *)scores, values + span, min(SPAN, end - first), keys + span_offset(first + SPAN, key_head));
     }
     EACH(q, QUERIES) EACH(j, OWN_OUTPUTS) {
         const int i = j * LANES + LANE;

@@ -16,6 +16,7 @@ from gguf_file import ModelError, ModelFile
 import clgemm
 
 SPAN, QUERIES = 64, 4  # see llama.cl
+CPU_DRIVERS = "Portable Computing Language", "Intel(R) OpenCL"
 
 
 class Block(NamedTuple):
@@ -105,8 +106,9 @@ class Llama:
 
     def _build(self, queries: int) -> cl.Program:
         file, epsilon = self.file, self.file.get("llama.attention.layer_norm_rms_epsilon")
+        can_prefetch = self.lanes == 1 and self.queue.device.platform.name in CPU_DRIVERS
         options = (
-            f"-DINNER={file.inner} -DEPSILON={epsilon:e}f "
+            f"-DINNER={file.inner} -DEPSILON={epsilon:e}f -DCAN_PREFETCH={can_prefetch:d} "
             f"-w -DHIDDEN={file.hidden} -DHEADS={file.heads} -DKV_HEADS={file.kv_heads} "
             f"-DHEAD_SIZE={file.head_size} -DSPAN={SPAN} -DQUERIES={queries} -DLANES={self.lanes} "
             f"-DWIDTH={gcd(16, file.head_size, SPAN // self.lanes)}"
