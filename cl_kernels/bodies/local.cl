@@ -116,6 +116,13 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
 #define DEPOSIT() deposit(a_write, LHS_SIDE, a_next), deposit(b_write, RHS_SIDE, b_next)
     // Reads a depth into one set of registers while it multiplies the other set.
 #define STEP(now, next_depth) read_depth(a[!now], b[!now], a_read, b_read, next_depth), add_depth(sums, a[now], b[now])
+    // Buffers swap one depth early, so that there is work to do while the first reads land. A fetch
+    // at the top of the loop would be sunk to its use by NVIDIA's compiler.
+#define SWAP_BUFFERS()                                                                             \
+    a_read += swap, b_read += swap, a_write += swap, b_write += swap;                              \
+    DEPOSIT();                                                                                     \
+    FETCH(k + 2 * TILE_K);                                                                         \
+    barrier(CLK_LOCAL_MEM_FENCE)
     EACH_SUM sums[i][j] = 0;
     FETCH(job.first_k);
     DEPOSIT();
@@ -129,15 +136,20 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
 #pragma unroll 1
 #endif
     for (int k = job.first_k, swap = LHS_SIZE + RHS_SIZE; k < job.end_k; k += TILE_K, swap = -swap) {
+        // Two ways to say the same. Mesa does not unroll the second, and then cannot keep a[now] in
+        // registers. NVIDIA's compiler runs the first an eighth slower.
+#if SPILLS_INDEXED_ARRAYS
         UNROLL for (int depth = 1; depth < DEPTH - 1; depth += 2) STEP(0, depth), STEP(1, depth + 1);
         STEP(0, DEPTH - 1);
-        // Buffers swap one depth early, so that there is work to do while the first reads land.
-        // A fetch at the top of the loop would be sunk to its use by NVIDIA's compiler.
-        a_read += swap, b_read += swap, a_write += swap, b_write += swap;
-        DEPOSIT();
-        FETCH(k + 2 * TILE_K);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        SWAP_BUFFERS();
         STEP(1, 0);
+#else
+        UNROLL for (int depth = 0; depth < DEPTH; ++depth) {
+            if (depth == DEPTH - 1) { SWAP_BUFFERS(); }
+            const int now = depth % 2;
+            STEP(now, (depth + 1) % DEPTH);
+        }
+#endif
     }
 
     NO_UNROLL for (int round = 0; round < TILE_M / ROUND_ROWS; ++round) {

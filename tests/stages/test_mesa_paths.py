@@ -21,8 +21,9 @@ def _as_mesa(engine, profile, pretend, monkeypatch):
         GemmConfig("native", 3, 4, 4, n_blocks=2),
         GemmConfig("reshaped", 8, 4, 4, lhs_transpose=True, rhs_transpose=False),
         GemmConfig("native", 2, 4, 4, body="dot", work_group=(4, 1)),
+        GemmConfig(body="local", item_rows=16, item_columns=16, depth_block=16, work_group=(32, 1)),
     ],
-    ids=["plain", "packed", "dot"],
+    ids=["plain", "packed", "dot", "local"],
 )
 def test_ragged_tiles_with_a_whole_epilogue(queue, rng, config):
     a, b, c, bias = (random(rng, shape) for shape in [(2, 11, 39), (39, 14), (2, 11, 14), (14,)])
@@ -30,6 +31,13 @@ def test_ragged_tiles_with_a_whole_epilogue(queue, rng, config):
     options = {"beta": 2.0, "bias": bias, "activation": "relu"}
     clgemm.gemm(Guarded(queue, a, pad=1).array, b, c, out=out.array, config=config, **options)
     assert_product(out.get(), a, b, c, **options)
+
+
+@pytest.mark.parametrize("k", [39, 40])
+def test_halves_are_widened_as_they_are_fetched(rng, profile, pretend, k):
+    pretend(**gpu_fields(profile, "intel"), driver="rusticl", fp16=False)
+    a, b = random(rng, (11, k), np.float16), random(rng, (k, 20), np.float16)
+    assert_product(clgemm.gemm(a, b), a, b)
 
 
 def test_an_unrolled_loop_leaves_blocks_and_a_tail(queue, rng):

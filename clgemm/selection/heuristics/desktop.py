@@ -51,6 +51,12 @@ WARP_GROUP_TILES = (
     Tile(_tensor(16, 64, 128, 4, 1), 240, 80, 690),
     Tile(_tensor(16, 32, 128, 2, 1), 180, 0, 250),
 )
+# For patches that are fetched element by element, as a photo's three channels are. Deeper tiles
+# take too many registers. Costs are estimated from ResNet's first layer.
+_RAGGED_TILES = (
+    Tile(_tensor(128, 64, 32, 1, 4), 500, 700, 1500),
+    Tile(_tensor(32, 64, 32, 2, 2), 135, 700, 400),
+)
 # Depths are counted in words of four 8-bit integers, which take twice the room.
 _WORD_TILES = tuple(
     tile._replace(config=replace(tile.config, depth_block=tile.config.depth_block // 2))
@@ -101,10 +107,9 @@ def local_tiles(profile: Profile) -> list[Tile]:
 def _tensor_tiles(profile: Profile, problem: Problem) -> tuple[Tile, ...]:
     if problem.is_integer:
         return _WORD_TILES
-    tiles = WARP_GROUP_TILES if profile.has_warp_groups else TENSOR_TILES
-    if problem.patches % 8:  # Fetched element by element, taller tiles take too many registers.
-        return tuple(tile for tile in tiles if tile.config.item_rows <= 64)
-    return tiles
+    if problem.patches % 8:
+        return _RAGGED_TILES
+    return WARP_GROUP_TILES if profile.has_warp_groups else TENSOR_TILES
 
 
 def _best_split(profile: Profile, problem: Problem, tile: Tile) -> tuple[float, int]:

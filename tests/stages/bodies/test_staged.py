@@ -114,6 +114,7 @@ def test_padding_is_fetched_as_zeros(queue, profile, pretend, rng, config, dtype
         windows = np.lib.stride_tricks.sliding_window_view(padded, (*reach, 8), (1, 2, 3))
         patches = windows[:, ::stride, ::stride, 0, ::dilation, ::dilation]
         assert_product(y, patches.reshape(*y.shape[:3], -1), w.reshape(-1, 24))
+    assert len(commands) == 2  # and so no padded copy
 
 
 def test_a_split_sum_is_repeatable(queue, rng):
