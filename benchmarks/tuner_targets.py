@@ -68,6 +68,7 @@ read = discovery.read_profile
 discovery.read_profile = lambda d: dataclasses.replace(read(d), family="valhall", model="rehearsal")
 discovery.profile_of.cache_clear()
 """
+COPIES = 5  # of a network, whose speeds differ by up to 7% with where their weights lie in memory
 SWEPT = 300
 MALI_BLOCKS = GemmConfig("reshaped_rhs", m0=4, n0=4, k0=4, h0=2, rhs_interleave=True)
 FIRST_CALL = """
@@ -139,7 +140,7 @@ def exit_status(_: object) -> None:
 
 def speedup(ours: clgemm.CommandBuffer, theirs: clgemm.CommandBuffer) -> float:
     contestants = {side: Contestant(side.run, side.queue.finish) for side in (ours, theirs)}
-    timings = time_interleaved(contestants, turn=0.02, rounds=21)
+    timings = time_interleaved(contestants, turn=0.02, rounds=11)
     return timings[ours].speedup_over(timings[theirs])
 
 
@@ -159,11 +160,11 @@ def networks(names: Sequence[str], budget: float) -> None:
     for name in names or NETWORKS:
         with empty_database():
             record = (NETWORKS | EXAMPLES)[name]
-            before = record(queue)
-            results = clgemm.tune(before, budget=budget)
+            before = [record(queue) for _ in range(COPIES)]
+            results = clgemm.tune(before[0], budget=budget)
             show(results)
-            measured = speedup(record(queue), before)
-        # Two recordings of one network differ by up to 2%, with where their memory lies.
+            measured = median(speedup(record(queue), old) for old in before)
+        # Even the median of identical recordings is up to 2% off.
         report(f"{name}: speed after tuning, over before", measured, least=0.98)
         report(f"{name}: the gain that was predicted", results.speedup or 1)
         error = abs((results.speedup or 1) / measured - 1)

@@ -1,15 +1,15 @@
-// Stands in for the rest of a network while the tuner times one product.
+// Stands in for the rest of a network while the tuner times one product. It changes no value.
 //
-// Each work-item reads one of `count` words, STRIDE words after its neighbour's, and changes no
-// value. `zero` is 0, which the compiler cannot know.
-//   STRIDE   Words between work-items. One word of a cache line fetches all of it.
-//   WRITES   1: write each word back, as the layer that produces an operand would.
-//            0: only read, so that other data is pushed out of the caches.
-__kernel void touch(__global uint *words, uint count, uint zero)
+// It reads `reads` words of the ballast from word `first` on, which pushes other data out of the
+// caches. It writes `writes` words of the operand back, as the layer that produces it would.
+// `zero` is 0, which the compiler cannot know.
+//   STRIDE   Words between one work-item's and the next's. One word fetches its whole cache line.
+__kernel void surround(__global uint *ballast, uint first, uint reads,
+                       __global uint *operand, uint writes, uint zero)
 {
-    if (get_global_id(0) >= count)
-        return;
-    __global uint *word = words + get_global_id(0) * STRIDE;
-    if (WRITES || (*word & zero))
-        *word ^= zero;
+    const uint word = get_global_id(0) * STRIDE;
+    if (word < reads && (ballast[first + word] & zero))
+        ballast[first + word] = 0;
+    if (word < writes)
+        operand[word] ^= zero;
 }

@@ -20,7 +20,7 @@ from clgemm.tuner.worker import Worker
 
 # A candidate's time limit: this many usual builds, or seconds if more, plus that many calls.
 BUILD_ALLOWANCE, LEAST_LIMIT, CALL_ALLOWANCE = 5, 6.0, 100
-SAMPLE_SECONDS = 0.005  # what a timing takes besides one call: emptying the cache, and a burst
+SAMPLE_SECONDS = 0.006  # what a timing takes besides one call: emptying the cache, and a burst
 _TOO_SLOW_TO_RACE = 0.02  # seconds a call, for a config that is far behind
 _OFFERING = 5  # families whose moves are considered
 _MOST_LUCK = 2.0
