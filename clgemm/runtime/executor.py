@@ -9,8 +9,8 @@ import pyopencl as cl
 from clgemm.core.errors import DeviceError
 from clgemm.runtime.engine import Bound, Engine, Executable
 from clgemm.runtime.images import make_image
-from clgemm.runtime.launch import SCALARS
-from clgemm.runtime.ledger import COMPLETE, LEDGER, Run, Use, order_of
+from clgemm.runtime.launch import PLAIN_SCALARS, SCALARS
+from clgemm.runtime.ledger import COMPLETE, LEDGER, Run, Use, is_pending, order_of
 from clgemm.runtime.memory import is_virtual
 from clgemm.runtime.plans import Plan
 from clgemm.runtime.private import set_bytes, set_null
@@ -77,9 +77,9 @@ def commands_of(call: Call, buffers: dict[str, Any], own_kernels: bool) -> Itera
         launch, program, structs, pointers, nulls, global_size, local_size = step
         kernel = program.new_kernel() if own_kernels else program.kernel
         for index, packed in structs:
-            data = _shifted(packed, shifts) if shifts else bytearray(packed.data)
-            if index == 0 and launch.scaled:
-                data[SCALARS] = scalars
+            data = _shifted(packed, shifts) if shifts else packed.data
+            if index == 0 and launch.scaled and scalars != PLAIN_SCALARS:
+                data = data[: SCALARS.start] + scalars + data[SCALARS.stop :]
             set_bytes(kernel, index, data)
         for index, name in pointers:
             kernel.set_arg(index, buffers[name])
@@ -96,8 +96,7 @@ def _outstanding(run: Run, events: Iterable[cl.Event]) -> Events:
     """The events to tell the queue of. Another queue starts only once it is flushed."""
     waiting: dict[cl.Event, None] = {}
     for event in events:
-        status = event.command_execution_status
-        if status > COMPLETE:
+        if is_pending(event):
             if type(event) not in _OWN_EVENTS:
                 # pyopencl blocks when the event of an unfinished copy from the host is dropped.
                 LEDGER.hold(run, [event])
@@ -106,8 +105,7 @@ def _outstanding(run: Run, events: Iterable[cl.Event]) -> Events:
                 continue
             if other is not None and other != run.queue:
                 other.flush()
-        if status != COMPLETE:
-            waiting[event] = None
+        waiting[event] = None
     return list(waiting)
 
 
@@ -131,9 +129,9 @@ def submit(
         implied = LEDGER.latest_on(run.order)
         after: Any = []
         for earlier in wait + LEDGER.enter(run, held):
-            if earlier is not implied and earlier not in beside:
+            if earlier is not implied and earlier.command_execution_status != COMPLETE:
                 after.append(earlier)
-        after = after and _outstanding(run, after)
+        after = after and _outstanding(run, [event for event in after if event not in beside])
         for kernel, global_size, local_size in commands:
             if global_size:
                 event = enqueue(queue, kernel, global_size, local_size, None, after or None)

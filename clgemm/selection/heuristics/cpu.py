@@ -129,31 +129,49 @@ def _in_place(profile: Profile, problem: Problem) -> Fields:
 
 def _suits_in_place(profile: Profile, problem: Problem) -> bool:
     (m, n, k, _), width = problem.sizes, profile.vector_width
-    # With fewer rows to share the copy, a larger or deeper B is still not worth one.
-    small = n * k <= (2**20 if m <= 64 else 2**19) and (k <= 1024 or _FEW_ROWS < m <= 64)
-    small = small and 1 < m <= 512 and k >= 48 and problem.b_dtype == "float32"
+    small = (
+        1 < m <= _FEW_ROWS and n * k <= 2**20 and 48 <= k <= 1024 and problem.b_dtype == "float32"
+    )
     return small and n > 3 * width and n % width == 0 and n % 512 > 0
 
 
-def _narrow(profile: Profile, problem: Problem) -> Fields:
-    """A narrow B is as good as a panel already: each item takes all of it, and a few rows."""
-    (m, n, k, _), width = problem.sizes, profile.vector_width
-    m0, blocks, vectors = _TILE_ROWS, _tile_blocks(profile), ceil_div(n, width)
-    if blocks == 4 and (vectors < 4 or vectors % 4 == 3):  # Three vectors would cost four.
-        m0, blocks = 8, 3
-    rows = max(2 * m0, min(96, m // (4 * profile.compute_units)))
-    columns = round_up(n, blocks * width)
-    rows = min(rows, _cache_floats(profile) // columns)  # Their sums may wait in the cache.
-    items = spread_items(profile, problem, (m0, blocks * width), (rows, columns))
-    depth = ceil_div(k, ceil_div(k, 512))
-    return {"m0": m0, "n_blocks": blocks, "n0": width, "k0": 4, "depth_block": depth, **items}
+def _is_tiny(profile: Profile, problem: Problem) -> bool:
+    """Whether it is a batch of matrices that each take less time than a work-item's start."""
+    m, n, k, batch = problem.sizes
+    if batch < 4 * profile.compute_units or max(m, n) > 128 or k > 64:
+        return False
+    if problem.b_order != "row":  # Its vectors are gathered anew for each tile of rows.
+        return n <= 8 and k <= 32
+    return problem.dtype == "float32" or m * n * k <= 2**12  # Each value of A is widened alone.
 
 
-def _is_narrow(profile: Profile, problem: Problem) -> bool:
-    """Many rows repay a copy of all but the narrowest B, since it aligns the vectors."""
-    m, n = problem.m, problem.n
-    fits = profile.vector_width <= n <= (208 if m <= 256 else 112)
-    return fits and m > _FEW_ROWS and problem.b_dtype == "float32"
+def _has_small_b(problem: Problem) -> bool:
+    """Whether B stays in the second cache as it is, so that a copy would gain nothing."""
+    m, n, k, _ = problem.sizes
+    if problem.b_dtype != "float32" or m <= _FEW_ROWS:
+        return False
+    if problem.b_order != "row":
+        return n <= 4 and k <= 8
+    # Rows that are whole pages apart share a few cache sets, and so do a transposed A's columns.
+    deepest = 256 if n % 512 == 0 or problem.a_order != "row" else 2048
+    return k <= deepest and n * k <= 5 * 2**17
+
+
+def _small(profile: Profile, problem: Problem) -> Fields:
+    m, n, most = problem.m, problem.n, _tile_blocks(profile)
+    n0 = max(width for width in VECTOR_WIDTHS if width <= max(2, min(n, profile.vector_width)))
+    vectors = ceil_div(n, n0)
+    # Narrower tiles load more for each product, but may waste fewer lanes.
+    blocks = min(range(most, 0, -1), key=lambda count: round_up(vectors, count) * (1 + 0.5 / count))
+    fields: Fields = {"body": "small", "n0": n0, "n_blocks": blocks, "stage_lhs": False}
+    if (m <= 2 * _FEW_ROWS and problem.b_order == "row") or m <= 4:
+        fields["m0"] = 2 if m <= 2 else 4
+    else:
+        fields["m0"] = _TILE_ROWS if blocks == most else 8
+    if not _is_tiny(profile, problem):
+        rows = max(96, 2**14 // (n * problem.k))  # A work-item's start must not show.
+        fields |= spread_items(profile, problem, (fields["m0"], blocks * n0), (rows, 2**15))
+    return fields
 
 
 def _blocked(profile: Profile, problem: Problem) -> Fields:
@@ -186,34 +204,6 @@ def _blocked(profile: Profile, problem: Problem) -> Fields:
     return fields | cache_blocks(profile, problem, tile)
 
 
-def _is_tiny(profile: Profile, problem: Problem) -> bool:
-    """Whether it is a batch of matrices that each take less time than a work-item's start."""
-    m, n, k, batch = problem.sizes
-    if (
-        batch < 4 * profile.compute_units
-        or max(m, n) > 128
-        or k > 64
-        or BY_NAME[problem.b_dtype] not in FLOATS
-    ):
-        return False
-    if problem.b_order != "row":  # Its vectors are gathered anew for each tile of rows.
-        return n <= 8 and k <= 32
-    return problem.dtype == "float32" or m * n * k <= 2**12  # Each value of A is widened alone.
-
-
-def _tiny(profile: Profile, problem: Problem) -> Fields:
-    m, n = problem.m, problem.n
-    n0 = max(width for width in VECTOR_WIDTHS if width <= max(2, min(n, profile.vector_width)))
-    blocks = 1 if n <= n0 else 2 if n <= 3 * n0 else _tile_blocks(profile)
-    return {
-        "body": "small",
-        "m0": 2 if m <= 2 else 4 if m <= 4 or problem.b_order == "row" else 8,
-        "n0": n0,
-        "n_blocks": blocks,
-        "stage_lhs": False,
-    }
-
-
 def _should_swap(profile: Profile, problem: Problem) -> bool:
     """Vectors run along N, so it should be the long side, and the contiguous one of the output."""
     m, n, k, _ = problem.sizes
@@ -225,7 +215,7 @@ def _should_swap(profile: Profile, problem: Problem) -> bool:
     turned = problem.a_order == "column" and k >= 512 and m >= profile.vector_width
     if turned and (problem.b_order == "column" or n <= min(m, 128)):
         return True
-    return problem.out_order == "column" and m >= min(n, profile.vector_width)
+    return problem.out_order == "column" and (m >= min(n, profile.vector_width) or k <= 8)
 
 
 def choose(profile: Profile, problem: Problem) -> GemmConfig:
@@ -242,12 +232,11 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
     plain = not (problem.packed or problem.patches or problem.is_integer)
     along_k = problem.b_order == "column" and (problem.a_order == "row" or m == 1)
     # Each dot product ends in a sum across lanes, which more rows need a deeper K to hide.
-    if plain and _is_tiny(profile, problem):
-        fields |= _tiny(profile, problem)
+    floats = plain and BY_NAME[problem.b_dtype] in FLOATS
+    if floats and (_is_tiny(profile, problem) or _has_small_b(problem)):
+        fields |= _small(profile, problem)
     elif plain and along_k and m <= 2 * _FEW_ROWS and k >= max(profile.vector_width, 8 * m):
         fields |= _dot(profile, problem)
-    elif plain and problem.b_order == "row" and _is_narrow(profile, problem):
-        fields |= _narrow(profile, problem)
     elif plain and problem.b_order == "row" and _suits_in_place(profile, problem):
         fields |= _in_place(profile, problem)
     elif plain and m <= _FEW_ROWS and problem.b_order == "row" and n >= profile.vector_width:

@@ -1,8 +1,8 @@
-"""The CPU body for batches of tiny matrices: see cl_kernels/bodies/small.cl."""
+"""The CPU body for a small B: see cl_kernels/bodies/small.cl."""
 
 from collections.abc import Iterator
 
-from clgemm.core.checks import MAX_SIZE, ceil_div
+from clgemm.core.checks import ceil_div, round_up
 from clgemm.core.config import VECTOR_WIDTHS, GemmConfig, Problem
 from clgemm.device.profiles import Profile
 from clgemm.runtime.launch import Group
@@ -16,7 +16,15 @@ _ITEMS = 8  # for each core, so that one that starts late is made up for
 class SmallBody(Body):
     files = ("small",)
     lhs_across = False
-    knobs = {"m0": range(1, 9), "n0": VECTOR_WIDTHS, "n_blocks": (1, 2, 4), **PLANNER_KNOBS}  # noqa: RUF012
+    free_knobs = ("split_k", "item_rows", "item_columns")
+    knobs = {  # noqa: RUF012
+        "m0": range(1, 9),
+        "n0": VECTOR_WIDTHS,
+        "n_blocks": (1, 2, 3, 4),
+        "item_rows": (24, 48, 96, 192, 768),
+        "item_columns": (64, 256, 1024, 4096),
+        **PLANNER_KNOBS,
+    }
 
     def faults(self, profile: Profile, problem: Problem, config: GemmConfig) -> Iterator[str]:
         if config.kernel != "native" or problem.patches or problem.is_integer or not profile.is_cpu:
@@ -26,5 +34,8 @@ class SmallBody(Body):
     def geometry(
         self, profile: Profile, product: Product, config: GemmConfig, depth: int
     ) -> Geometry:
+        height, width = self.tile(config)
+        rows = round_up(config.item_rows or product.m, height)
+        columns = round_up(config.item_columns or product.n, width)
         slices = ceil_div(product.batch * config.split_k, _ITEMS * profile.compute_units)
-        return Geometry(MAX_SIZE, MAX_SIZE, 0, (1, 1), Group.FIXED, item_slices=slices)
+        return Geometry(rows, columns, 0, (1, 1), Group.FIXED, item_slices=slices)
