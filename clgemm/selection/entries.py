@@ -10,7 +10,7 @@ from clgemm.core.config import GemmConfig, Problem, RhsInfo
 from clgemm.core.dtypes import BY_NAME
 from clgemm.core.errors import ValidationError
 from clgemm.device.profiles import Profile
-from clgemm.device.quirks import driver_family
+from clgemm.device.quirks import FAMILIES, driver_family
 from clgemm.selection.shape import SIZES, Shape
 from clgemm.stages.bodies import BODIES
 from clgemm.stages.limits import config_faults, packing_faults
@@ -94,6 +94,7 @@ class Entry(NamedTuple):
     driver: str
     budget: float = 0.0  # the seconds that the search was given
     calibration: bool = False  # It stands for all the shapes that are nearer to it than to another.
+    rules: str = ""  # a family whose rules did about as well here, and so serve those other shapes
 
     @property
     def speedup(self) -> float:
@@ -126,6 +127,7 @@ class Entry(NamedTuple):
             "default_seconds": float(f"{self.default_seconds:.4g}"),
             "driver": self.driver,
             "budget": self.budget,
+            **({"rules": self.rules} if self.rules else {}),
         }
 
     @classmethod
@@ -139,9 +141,10 @@ class Entry(NamedTuple):
             config = _read_config(record["config"])
             measured = record["seconds"], record["default_seconds"], record["driver"]
             budget = float(record.get("budget", 0))
+            rules = record["rules"] if record.get("rules") in FAMILIES else ""
         except (ValueError, TypeError, OverflowError, RecursionError):
             return None
-        return cls(shape, config, *measured, budget, record["calibration"])
+        return cls(shape, config, *measured, budget, record["calibration"], rules)
 
 
 def _read_config(fields: dict[str, Any]) -> GemmConfig:

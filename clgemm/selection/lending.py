@@ -7,7 +7,7 @@ from clgemm.core.checks import ceil_div, round_up
 from clgemm.core.config import GemmConfig, Problem
 from clgemm.device.profiles import Profile
 from clgemm.selection import heuristics
-from clgemm.selection.entries import Entry
+from clgemm.selection.entries import Entry, can_run
 from clgemm.selection.heuristics.cpu import spread_items
 from clgemm.stages.bodies import BODIES
 
@@ -25,6 +25,8 @@ def _waste(problem: Problem, config: GemmConfig) -> float:
 
 def expected_gain(entry: Entry, config: GemmConfig, problem: Problem) -> float:
     """The entry's gain, less what the tiles of `config` waste on this problem."""
+    if entry.rules:  # They weigh that waste themselves.
+        return entry.speedup
     return entry.speedup * min(1, _waste(entry.problem, entry.config) / _waste(problem, config))
 
 
@@ -32,6 +34,11 @@ def has_like_default(profile: Profile, entry: Entry, default: GemmConfig) -> boo
     """Whether the rule gives the entry's own shape the same kind of config as `default`."""
     rival = heuristics.choose(profile, entry.problem)
     return (rival.body, rival.kernel, rival.m0) == (default.body, default.kernel, default.m0)
+
+
+def by_rules(profile: Profile, family: str, problem: Problem) -> GemmConfig:
+    """What this device would get if it were of another family."""
+    return heuristics.choose(replace(profile, family=family), problem)
 
 
 def _same_items(config: GemmConfig, there: Problem, here: Problem) -> dict[str, Any]:
@@ -61,6 +68,8 @@ def resized(profile: Profile, entry: Entry, problem: Problem) -> GemmConfig:
     body = BODIES[config.body]
     if there.sizes == problem.sizes:
         return config
+    if entry.rules and can_run(profile, problem, ruled := by_rules(profile, entry.rules, problem)):
+        return ruled
     lone = "work_group" not in body.knobs or config.work_group == (1, 1)
     if entry.calibration and lone and {"item_rows", "item_columns"} <= {*body.free_knobs}:
         return replace(config, **_spread(profile, config, there, problem))

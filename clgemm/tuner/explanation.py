@@ -63,6 +63,11 @@ def why(profile: Profile, choice: Choice) -> str:
             "family. `clgemm tune` measures what is fastest."
         )
     entry = choice.entry
+    if entry.rules:
+        return (
+            f"The device was calibrated. On {entry.shape}, the nearest shape measured, the rules "
+            f"for the {entry.rules} family suited it far better than its own."
+        )
     origins = {
         "tuned": "This shape was tuned",
         "nearest": f"A shape close to this one, {entry.shape}, was tuned",

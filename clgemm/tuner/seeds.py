@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from clgemm.core.config import GemmConfig
+from clgemm.device.profiles import Profile
 from clgemm.selection import heuristics
 from clgemm.selection.entries import can_pack
+from clgemm.selection.lending import by_rules
 from clgemm.stages.bodies import BODIES
 from clgemm.tuner.space import Candidate, Space
 
@@ -15,18 +17,20 @@ Seed = tuple[float, Candidate | None]  # with its promise, where a usual move ha
 _GPU_FAMILIES = ("desktop", "valhall", "adreno7")
 
 
-def _other_families(space: Space) -> Iterator[Seed]:
-    shape = space.shape
+def other_families(profile: Profile, on_cpu: bool) -> list[str]:
     # A CPU's lone work-items could hold a GPU until its watchdog resets it.
-    for family in ("cpu",) if space.on_cpu else _GPU_FAMILIES:
-        if family == space.profile.family:
-            continue
-        profile, problem = replace(space.profile, family=family), space.problem
+    return [name for name in (("cpu",) if on_cpu else _GPU_FAMILIES) if name != profile.family]
+
+
+def _by_other_rules(space: Space) -> Iterator[Seed]:
+    profile, shape = space.profile, space.shape
+    for family in other_families(profile, space.on_cpu):
+        problem, weights = space.problem, shape.weights
         if space.free_layout:
-            layout = heuristics.packing(profile, shape.n, shape.k, shape.weights)
-            if can_pack(space.profile, layout, shape.weights, shape.n, shape.k, 1):
+            layout = heuristics.packing(replace(profile, family=family), shape.n, shape.k, weights)
+            if can_pack(profile, layout, weights, shape.n, shape.k, 1):
                 problem = problem._replace(packed=layout)
-        yield 10 if space.on_cpu else 2, space.repaired(heuristics.choose(profile, problem))
+        yield 10 if space.on_cpu else 3, space.repaired(by_rules(profile, family, problem))
 
 
 def seeds(space: Space, winners: Sequence[GemmConfig], use_rules: bool) -> Iterator[Seed]:
@@ -44,7 +48,7 @@ def seeds(space: Space, winners: Sequence[GemmConfig], use_rules: bool) -> Itera
         own = space.plausibility(configs[0])
         found += [(0.5 * min(1, space.plausibility(c) / own), space.adopt(c)) for c in configs]
         found += [(0.5, space.candidate(c)) for c in heuristics.alternatives(profile, problem)]
-        others = list(_other_families(space))
+        others = list(_by_other_rules(space))
         found += others
         known = {config.body for config in configs} | {c.config.body for _, c in others if c}
     yield from found

@@ -16,18 +16,19 @@ from clgemm.device.profiles import Profile
 from clgemm.runtime.engine import forget_plans
 from clgemm.selection import choice, database, heuristics
 from clgemm.selection.entries import Entry, can_run
-from clgemm.selection.lending import resized
+from clgemm.selection.lending import by_rules, resized
 from clgemm.selection.shape import Shape
 from clgemm.tuner.agenda import Allowance, Task
 from clgemm.tuner.problems import problem_for
 from clgemm.tuner.search import SAMPLE_SECONDS, Experience, Search
-from clgemm.tuner.seeds import seeds
+from clgemm.tuner.seeds import other_families, seeds
 from clgemm.tuner.space import Candidate, Space
 from clgemm.tuner.verdict import LEAST_GAIN, is_faster, race_until_sure
 from clgemm.tuner.worker import Worker
 
 # Weights serve decoding and prompts alike, so a new layout is tried on these rows too.
 _OTHER_ROWS = (1, 128)
+_RULES_MAY_LOSE = 1.2  # to a searched config, which loses about as much on other shapes
 
 
 class Result(NamedTuple):
@@ -169,7 +170,23 @@ class Session:
         seconds = timings[config].seconds
         default_seconds = seconds * timings[config].speedup_over(timings[self._default(task)])
         measured = seconds, default_seconds, self.profile.driver, round(budget, 3)
-        return Entry(task.shape, config, *measured, calibration=bool(task.neighbours))
+        entry = Entry(task.shape, config, *measured, calibration=bool(task.neighbours))
+        return self._with_rules(entry) if entry.calibration else entry
+
+    def _with_rules(self, entry: Entry) -> Entry:
+        """A rule fits every size, so one that does about as well is lent in place of the config."""
+        for family in other_families(self.profile, self.on_cpu):
+            config = by_rules(self.profile, family, entry.problem)
+            alike = config.body == entry.config.body and can_run(
+                self.profile, entry.problem, config
+            )
+            if alike and entry.speedup >= choice.SURE_GAIN:
+                with suppress(ChildError):
+                    self.worker.check(config)
+                    ours, theirs = self.worker.race([entry.config, config], 7)
+                    if ours.speedup_over(theirs) < _RULES_MAY_LOSE:
+                        return entry._replace(rules=family)
+        return entry
 
     def _conclude(self, task: Task, search: Search, budget: float) -> None:
         """Whoever leads after many noisy timings was also lucky, so the verdict takes new ones."""

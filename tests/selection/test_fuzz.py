@@ -8,6 +8,7 @@ import pytest
 
 from clgemm import GemmConfig, Shape, ValidationError
 from clgemm.device.profiles import named_profile
+from clgemm.device.quirks import FAMILIES
 from clgemm.selection import choice, database
 from clgemm.selection.entries import Entry
 from clgemm.selection.shapes import read_shapes, write_shapes
@@ -79,6 +80,7 @@ def test_no_entry_stops_a_product_from_being_planned(tmp_path, profile, gpu):
         with choice.using(()):
             config = choice.choose(profile, problem_for(profile, shape)).config
         record = Entry(shape, config, 1, 3, "", calibration=trial % 4 == 0).to_record()
+        record["rules"] = rng.choice(["", "future", *FAMILIES])
         for _ in range(rng.randint(1, 2)):
             part, names = (
                 (record, record) if rng.random() < 0.2 else (record["config"], vars(config))

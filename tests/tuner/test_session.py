@@ -199,6 +199,17 @@ def test_calibration_serves_shapes_that_it_never_saw(monkeypatch):
     assert chosen(Shape(700, 200, 1400, a_order="column")).source == "heuristic"
 
 
+def test_a_gpu_that_we_guessed_wrong_gets_the_rules_that_suit_it(monkeypatch):
+    def seconds(shape, config):
+        return 1e-3 if config.body == "local" else 4e-3
+
+    Simulated(monkeypatch, seconds)
+    clgemm.tune(budget=2)
+    for shape in Shape(2000, 3000, 500), Shape(100, 500, 700):
+        expected = heuristics.choose(replace(MALI, family="desktop"), shape.problem())
+        assert chosen(shape)[:2] == (expected, "calibrated")
+
+
 def test_calibration_keeps_a_rule_if_the_gain_does_not_carry_over(monkeypatch):
     def seconds(shape, config):
         default = heuristics.choose(MALI, problem_for(MALI, shape))
