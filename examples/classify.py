@@ -26,7 +26,8 @@ ACTIVATIONS = {None: None, "relu": "relu", "relu6": clgemm.Activation("bounded_r
 class Network:
     """A model in float32, recorded once for one shape of input and then run as often as needed.
 
-    Tensors take turns in a few buffers, which stay in the cache. `keep` gives each its own.
+    Tensors of one size take turns in a few buffers, which stay in the cache. With `keep`, each
+    has its own.
     """
 
     dtype: DTypeLike = np.float32
@@ -50,7 +51,7 @@ class Network:
             needed = set().union(*(later.inputs for later in model.layers[index:]))
             busy = [x.data for name, x in self.tensors.items() if keep or name in needed]
             size = prod(shape) * dtype.itemsize
-            free = [buffer for buffer in buffers if buffer not in busy and buffer.size >= size]
+            free = [buffer for buffer in buffers if buffer not in busy and buffer.size == size]
             if not free:
                 buffers += (free := [cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size)])
             out = self.tensors[layer.name] = cl_array.Array(queue, shape, dtype, data=free[0])

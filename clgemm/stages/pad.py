@@ -14,7 +14,8 @@ from clgemm.stages.window import Geometry, Stage, Window
 
 _FRAME = Struct("pad", "frame_t")
 _BITS = {1: "uchar", 2: "ushort", 4: "uint"}
-_ITEM_ELEMENTS = 2**14  # that a CPU's work-item copies at most
+_ITEM_ELEMENTS = 2**14  # that a CPU's work-item copies of a large image
+_CACHED_BYTES = 2**20
 
 
 def is_in_words(x: Tensor, groups: int) -> bool:
@@ -49,14 +50,22 @@ def pad_stage(
     options: Options = {"VALUE_T": bits, "SUM_T": bits, "N0": width, "ON_CPU": profile.is_cpu}
     options |= {"ALIGNED": gcd(length, offset) % width == 0, "GATHERS_WORDS": gathers}
     options["FILL_T"] = _BITS[fill.dtype.itemsize]
-    # The last multiply left the target's lines in other cores' caches. Taking each one back made
-    # the copy eight times slower on an EPYC.
-    options["STREAMING"] = profile.is_cpu
     geometry = Geometry(1, width, 0, (32, 4))
-    if profile.is_cpu:
-        columns = min(round_up(length, width), _ITEM_ELEMENTS)
-        share = ceil_div(rows, profile.compute_units)
-        geometry = Geometry(min(share, _ITEM_ELEMENTS // columns), columns, 0, (1, 1))
+    options |= {"STREAMING": False, "WHOLE_ROWS": False}
+    if profile.is_cpu and images * target.strides[0] * target.dtype.itemsize <= _CACHED_BYTES:
+        # Each core copies the rows that it will multiply, and keeps them in its own cache.
+        geometry = Geometry(
+            ceil_div(rows, profile.compute_units), round_up(length, width), 0, (1, 1)
+        )
+        is_photo = channels == 1 and source.shape[3] == lhs.row == 3
+        dense = lhs.column == 1 and (is_photo if gathers else lhs.row == channels)
+        copied = min(source.shape[2] * channels, length - left * channels)
+        options["WHOLE_ROWS"] = dense and left >= 0 and copied >= width
+    elif profile.is_cpu:
+        # The last multiply left the target's lines in other cores' caches. Taking each one back
+        # made the copy eight times slower on an EPYC.
+        columns, options["STREAMING"] = min(round_up(length, width), _ITEM_ELEMENTS), True
+        geometry = Geometry(_ITEM_ELEMENTS // columns, columns, 0, (1, 1))
     frame = _FRAME.pack(
         height=source.shape[1],
         width=source.shape[2],

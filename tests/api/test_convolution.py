@@ -179,7 +179,7 @@ def test_sizes_of_zero(rng, shape, prepare):
 def test_scratch_is_one_strip(queue, rng, monkeypatch, strip):
     monkeypatch.setattr(patches, "STRIP_BYTES", strip)
     forget_plans()
-    x, w, bias = random(rng, (5, 21, 6, 16)), random(rng, (3, 3, 16, 16)), random(rng, 16)
+    x, w, bias = random(rng, (5, 21, 6, 15)), random(rng, (3, 3, 15, 16)), random(rng, 16)
     options = {"stride": (2, 1), "padding": 1, "activation": "relu"}
     options["residual"] = random(rng, (5, 11, 1, 16))
     assert_convolution(clgemm.conv2d(x, w, bias, **options), x, w, bias, **options)
