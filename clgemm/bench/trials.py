@@ -3,6 +3,7 @@
 A trial is pickled for a child process, so it is a function of this module with its arguments.
 """
 
+from collections.abc import Iterator
 from functools import partial
 from itertools import product
 from math import prod
@@ -65,8 +66,8 @@ def _small_config(profile: Profile, body: str, shape: Shape) -> GemmConfig | Non
     return min(valid, key=size, default=None)
 
 
-def _bodies(profile: Profile) -> Trials:
-    """Each on the first kind of operands that it takes, whether or not this device favours it."""
+def small_configs(profile: Profile) -> Iterator[tuple[Shape, GemmConfig]]:
+    """Each body on the first kind of operands that it takes, favoured on this device or not."""
     shapes = (
         _RAGGED,
         Shape(37, 51, 70, dtype="float16"),
@@ -76,8 +77,13 @@ def _bodies(profile: Profile) -> Trials:
     for body in BODIES:
         for shape in shapes:
             if config := _small_config(profile, body, shape):
-                yield f"body {body}", partial(_product, shape, config)
+                yield shape, config
                 break
+
+
+def _bodies(profile: Profile) -> Trials:
+    for shape, config in small_configs(profile):
+        yield f"body {config.body}", partial(_product, shape, config)
 
 
 def _types(profile: Profile) -> Trials:
