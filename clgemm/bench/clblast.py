@@ -3,7 +3,7 @@
 import ctypes
 import ctypes.util
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache, partial
 from importlib import resources
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from clgemm.bench.timer import Contestant, sample, take_turn
 from clgemm.core.errors import DeviceError, ValidationError
 
 # The values of clblast_c.h's enumerations.
-_ROW_MAJOR, _PLAIN, _TRANSPOSED, _CROSS_CORRELATION = map(ctypes.c_int, (101, 111, 112, 151))
+_ROW_MAJOR, _PLAIN, _TRANSPOSED = map(ctypes.c_int, (101, 111, 112))
 
 MISSING = "CLBlast's library is not installed; on Debian it is libclblast1"
 
@@ -114,22 +114,6 @@ class CLBlast:
         inputs = (*lhs.arguments, lhs.batch_step, *rhs.arguments, rhs.batch_step)
         tail = (zero, *result.arguments, result.batch_step, out.shape[0])
         return bind("gemmStridedBatched", *head, *inputs, *tail)
-
-    def convgemm(
-        self,
-        x: Array,
-        w: Array,
-        out: Array,
-        stride: Sequence[int] = (1, 1),
-        padding: Sequence[int] = (0, 0),
-        dilation: Sequence[int] = (1, 1),
-    ) -> Call:
-        """A convolution of dense NCHW `x` by OIHW `w` into NCHW `out`."""
-        geometry = (*x.shape[1:], *w.shape[2:], *padding, *stride, *dilation)
-        arrays = (part for v in (x, w, out) for part in (v.base_data, v.offset // v.dtype.itemsize))
-        prefix = "H" if out.dtype == np.float16 else "S"
-        counts = w.shape[0], x.shape[0]
-        return self.bind(prefix, "convgemm", _CROSS_CORRELATION, *geometry, *counts, *arrays)
 
     def variants(self, a: Array, b: Array, out: Array) -> dict[str, Contestant]:
         """`gemm` under each tuned parameter set on a CPU. A GPU keeps CLBlast's own choice."""
