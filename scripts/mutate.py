@@ -14,7 +14,7 @@ PITFALLS, EVENTS = "tests/api/test_pitfalls.py", "tests/runtime/test_engine.py"
 # The file, its text, the fault, and the test that has to notice.
 FAULTS = {
     "a tail mask": (
-        *("cl_kernels/shared/epilogue.cl", "min(N0, p.n - start)", "N0"),
+        *("cl_kernels/shared/results.cl", "min(N0, p.n - start)", "N0"),
         f"{PITFALLS}::test_padding_is_not_read_and_neighbours_are_not_written[packed]",
     ),
     "the beta term": (
@@ -22,8 +22,16 @@ FAULTS = {
         f"{PITFALLS}::test_tails_on_every_side[default-37-51-23]",
     ),
     "an event dependency": (
-        *("clgemm/runtime/engine.py", "pending = [*wait, *written]", "pending = [*written]"),
+        *("clgemm/runtime/executor.py", "in read + written:", "in written:"),
         f"{EVENTS}::test_a_call_waits_for_events_and_does_not_block[default-in order-a]",
+    ),
+    "a write that overtakes a read": (
+        *("clgemm/runtime/ledger.py", "(self._writes, self._reads) if", "(self._writes,) if"),
+        "tests/test_chains.py",
+    ),
+    "memory that is not held": (
+        *("clgemm/runtime/ledger.py", "        if held:", "        if False:"),
+        "tests/runtime/test_ledger.py::test_lent_memory_outlives_the_call",
     ),
 }
 

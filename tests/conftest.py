@@ -30,6 +30,12 @@ def pytest_addoption(parser):
     parser.addoption("--cases", type=int, default=25, help="the cases that each seed tries")
 
 
+def pytest_generate_tests(metafunc):
+    if "fuzz_seed" in metafunc.fixturenames:
+        first, stop = map(int, metafunc.config.getoption("seeds").split(":"))
+        metafunc.parametrize("fuzz_seed", range(first, stop))
+
+
 def pytest_sessionstart(session):
     if wanted := session.config.getoption("driver"):
         platform = clgemm.default_queue().device.platform

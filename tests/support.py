@@ -154,9 +154,19 @@ def activate(x, activation):
 
 
 def assert_product(
-    result, a, b, c=None, *, alpha=1.0, beta=None, bias=None, activation=None, half_sums=False
+    result,
+    a,
+    b,
+    c=None,
+    *,
+    alpha=1.0,
+    beta=None,
+    bias=None,
+    activation=None,
+    gate=1,
+    half_sums=False,
 ):
-    """Holds `result` to float64 NumPy's `activation(alpha * a @ b + beta * c + bias)`.
+    """Holds `result` to float64 NumPy's `activation(alpha * a @ b + beta * c + bias) * gate`.
 
     Integers must be exact. A float sum may be off by (sqrt(K) + 4) * eps times its terms' total
     magnitude, then be rounded to its type. The worst-case bound, with K for sqrt(K), would let a
@@ -178,12 +188,14 @@ def assert_product(
             return
         eps = 2.0**-10 if half_sums else 2.0**-23
         error = np.where(np.isfinite(exact), (math.sqrt(a.shape[-1]) + 4) * eps * size, 0)
-        ends = [activate(exact + side * error, activation) for side in (0, -1, 1)]
+        ends = [
+            activate(exact + side * error, activation) * np.float64(gate) for side in (0, -1, 1)
+        ]
         expected, info = ends[0], ml_dtypes.finfo(result.dtype)
         slack = np.fmax(np.abs(ends[1] - expected), np.abs(ends[2] - expected))
         slack += float(info.eps) * (np.abs(expected) + float(info.smallest_normal)) + 2.0**-126
         if activation is not None:
-            slack += 2.0**-19 * np.abs(expected) + 2.0**-22
+            slack += 2.0**-19 * np.abs(expected) + 2.0**-22 * np.abs(np.float64(gate))
         got, rounded = result.astype(np.float64), np.asarray(expected).astype(result.dtype)
         right = (np.abs(got - expected) <= slack) & np.isfinite(expected)
         right |= got == rounded.astype(np.float64)

@@ -5,7 +5,6 @@ that is a run-time argument. scripts/fuzz runs many more of both.
 """
 
 from dataclasses import replace
-from random import Random
 
 import numpy as np
 import pyopencl as cl
@@ -14,76 +13,26 @@ import clgemm
 from clgemm.core.config import VECTOR_WIDTHS, Problem
 from clgemm.selection import heuristics
 from clgemm.stages.bodies import BODIES
-from clgemm.weights.formats import INT8_ROWS
+from clgemm.weights.formats import FORMATS, INT8_ROWS, QUANTIZERS
+from clgemm.weights.samples import random_blocks
 from tests import support
+from tests.draws import INT8, INT32, ORDERS, UINT8, Draw, run_cases
 from tests.paths import draw_config, gpu_fields
 from tests.stages.bodies.test_groups import rounded
 from tests.support import BFLOAT16, FLOAT16, FLOAT32, FLOATS, Guarded, assert_product
 
-INT8, UINT8, INT32 = map(np.dtype, ("int8", "uint8", "int32"))
 PAIRS = [
     *[(dtype, dtype) for dtype in (FLOAT32, FLOAT32, *FLOATS, FLOAT16)],
     *[(FLOAT32, FLOAT16), (FLOAT32, BFLOAT16), (INT8, INT8), (UINT8, INT8), (UINT8, UINT8)],
 ]
-ORDERS = "row", "row", "column", "column", "strided"
-
-
-def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(*map(int, metafunc.config.getoption("seeds").split(":"))))
-
-
-class Draw(Random):
-    """Random sizes and placements, all aligned or all ragged."""
-
-    def __init__(self, seed, queue):
-        super().__init__(seed)
-        self.queue, self.rng = queue, np.random.default_rng(seed)
-        self.unit = self.choice((1, 1, 16))
-
-    def maybe(self, chance=0.5):
-        return self.random() < chance
-
-    def size(self):
-        most = self.choice((4, 20, 40, 70, 150) if self.unit == 1 else (2, 4, 9))
-        return self.randint(1, most) * self.unit
-
-    def scalar(self):
-        return self.choice((1.0, -0.75, 0.35, 2.0))
-
-    def placed(self, values, order="row"):
-        """The values at random strides: rows padded or reversed, and batches in any order."""
-        *batch, second, first = [0, 0, *range(values.ndim)][-max(2, values.ndim) :]
-        if self.maybe(0.2):
-            self.shuffle(batch)
-        sides = (second, first) if order == "column" else (first, second)
-        strides, step, tight = [0] * values.ndim, 1 + (order == "strided"), self.maybe(0.3)
-        for axis in dict.fromkeys([*sides, *batch[::-1]][: values.ndim * 2]):
-            strides[axis] = -step if step > 1 and self.maybe(0.1) else step
-            step = step * max(values.shape[axis], 1) + (not tight) * self.randint(0, 3) * self.unit
-        return Guarded(
-            self.queue, values, margin=64 + self.randint(0, 3) * self.unit, strides=strides
-        )
-
-    def operand(self, shape, dtype, order="row"):
-        values = support.random(self.rng, shape, dtype)
-        values = values // 2 if dtype == INT32 else values  # A bias leaves room for the sums.
-        return np.asarray(values), self.placed(np.asarray(values), order)
-
-    def output(self, shape, dtype, order="row"):
-        return self.placed(Guarded.filler(shape, dtype), order)
-
-    def broadcast(self, shape):
-        """A shape that broadcasts to this one."""
-        kept = shape[self.randint(0, len(shape)) * self.maybe(0.3) :]
-        return tuple(1 if self.maybe(0.2) else size for size in kept)
 
 
 def gemm_cases(draw, profile, most_unrolled):
     (a_type, b_type), body = draw.choice(PAIRS), draw.choice([None, *BODIES])
     integer, orders = a_type.kind in "iu", [draw.choice(ORDERS) for _ in range(3)]
     quantized = not integer and (body in ("groups", "rounded") or draw.maybe(0.15))
-    format = draw.choice(("q8_0", "q4_0")) if quantized else None
-    int8_rows = quantized and body == "rounded"
+    format = draw.choice([*QUANTIZERS * 3, *FORMATS]) if quantized else None
+    int8_rows = quantized and (body == "rounded" or (body in (None, "groups") and draw.maybe(0.4)))
     b_name = f"{format}{INT8_ROWS}" if int8_rows else format or b_type.name
     problem = Problem(99, 99, 99, 1, a_type.name, b_name, *orders)
     if format:
@@ -94,22 +43,42 @@ def gemm_cases(draw, profile, most_unrolled):
     packs = format or (
         draw.maybe() and not (config and (config.kernel == "native" or config.swap_operands))
     )
-    out_type = INT32 if integer else a_type
+    out_type = INT32 if integer else a_type if draw.maybe(0.7) else draw.choice(FLOATS)
+    has_gate, has_index = not integer and draw.maybe(0.25), draw.maybe(0.2)
+    from_file = format and format not in QUANTIZERS
     bias_type = draw.choice((None, out_type, out_type if integer else FLOAT32))
     has_c, options = not integer and draw.maybe(), {"config": config}
     if not integer:
         options["activation"] = draw.choice([None] * 12 + list(support.ACTIVATIONS))
         options["mixed_precision"] = draw.maybe(0.8)
     half_sums = profile.fp16 and a_type == FLOAT16 and not options["mixed_precision"]
-    print(a_type, b_type, format, orders, packs, bias_type, has_c, options)
+    print(
+        a_type,
+        b_type,
+        format,
+        orders,
+        packs,
+        bias_type,
+        has_c,
+        has_gate,
+        has_index,
+        out_type,
+        options,
+    )
 
     def case():
         m, n, k = (0 if draw.maybe(0.01) else draw.size() for _ in range(3))
+        k = -(-k // FORMATS[format].depth) * FORMATS[format].depth if from_file else k
         batch = tuple(draw.randint(1, 3) for _ in range(draw.choice((0, 0, 0, 1, 1, 2, 3))))
         a_shape = (k,) if draw.maybe(0.03) else (*draw.broadcast(batch), m, k)
         b_shape = (k,) if draw.maybe(0.03) and not packs else (*draw.broadcast(batch), k, n)
         a, left = draw.operand(a_shape, a_type, orders[0])
-        b, right = draw.operand(b_shape, b_type, orders[1])
+        index = None
+        if has_index and len(b_shape) > 1:
+            index, stored = draw.rng.integers(0, 3, b_shape[:-2], np.int32), (3, k, n)
+        else:
+            stored = b_shape
+        b, right = draw.operand(stored, b_type, orders[1])
         shape = (np.zeros(a_shape, bool) @ np.zeros(b_shape, bool)).shape
         given, terms = {"a": left.array, "b": right.array, **options}, {}
         out = draw.output(shape, out_type, orders[2])
@@ -125,10 +94,20 @@ def gemm_cases(draw, profile, most_unrolled):
             )
             given["bias"] = bias.array
         scalars = {} if integer else {"alpha": draw.scalar(), "beta": draw.scalar() * has_c}
-        if packs:
+        if from_file:
+            blocks = random_blocks(draw.rng, FORMATS[format], int(np.prod(stored[:-2])) * n, k)
+            blocks = blocks.reshape(*stored[:-2], n, blocks.shape[1])
+            given["b"] = clgemm.pack_gguf(blocks, format, int8_rows=int8_rows, config=config)
+        elif packs:
             given["b"] = clgemm.pack(right.array, format=format, int8_rows=int8_rows, config=config)
-            b = given["b"].to_numpy() if format else b
-            a = rounded(a) if int8_rows and a.size else a
+        b = given["b"].to_numpy() if format else b
+        a = rounded(a) if int8_rows and a.size else a
+        if index is not None:
+            b, given["b_index"] = b[index], draw.placed(np.asarray(index)).array
+        if has_gate:
+            # Powers of two, so that the gate moves the tolerance and adds no rounding.
+            gate = np.asarray(draw.rng.choice((-2, 0.5, 1), draw.broadcast(shape))).astype(a_type)
+            terms["gate"], given["gate"] = gate, draw.placed(gate, draw.choice(ORDERS)).array
         given |= scalars | {"out": out.array}
         if config and draw.maybe(0.3):
             free = {name: BODIES[body].knobs[name] for name in BODIES[body].free_knobs}
@@ -138,10 +117,10 @@ def gemm_cases(draw, profile, most_unrolled):
         if not clgemm.Gemm.validate(**given):
             assert config, "a product was refused that needed no config"
             return False
-        if draw.maybe():
-            clgemm.gemm(**given)
-        else:
+        if draw.maybe(0.3):
             clgemm.Gemm().configure(**given).run()
+        else:
+            draw.call(clgemm.gemm, **given)
         activation = options.get("activation")
         assert_product(
             out.get(), a, b, **terms, **scalars, activation=activation, half_sums=half_sums
@@ -255,30 +234,10 @@ def encoder_cases(draw, profile, most_unrolled):
     return case
 
 
-class _NewProgram(Exception):
-    """A case needs a program that its seed's earlier cases did not."""
-
-
-def test_accepted_means_right(seed, queue, engine, profile, pretend, monkeypatch, request):
-    draw = Draw(seed, queue)
+def test_accepted_means_right(fuzz_seed, queue, engine, profile, pretend, monkeypatch, request):
+    draw = Draw(fuzz_seed, queue)
     if family := draw.choice((None, None, "valhall", "adreno7", "desktop")):
         profile = pretend(**gpu_fields(profile, family), launch_work=draw.choice((0, 2**18)))
     cases = (gemm_cases, gemm_cases, kernel_object_cases) * 3 + (encoder_cases,)
-    case = cases[seed % len(cases)](draw, profile, 256 if seed < 100 else 1024)
-    sources, program, done, misses = set(), engine.program, 0, 0
-
-    def known_program(source):
-        """Builds are slow, so a case that needs one is drawn again, unless few others remain."""
-        if source not in sources and done and misses < 25:
-            raise _NewProgram
-        sources.add(source)
-        return program(source)
-
-    monkeypatch.setattr(engine, "program", known_program)
-    while done < request.config.getoption("cases"):
-        assert misses < 500, "every case was refused"
-        try:
-            ran = case()
-        except _NewProgram:
-            ran = False
-        done, misses = done + ran, 0 if ran else misses + 1
+    case = cases[fuzz_seed % len(cases)](draw, profile, 256 if fuzz_seed < 100 else 1024)
+    run_cases(case, request.config.getoption("cases"), engine, monkeypatch)

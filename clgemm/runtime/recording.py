@@ -11,8 +11,9 @@ from clgemm.runtime.executor import Call, Command, Events, Footprint, commands_o
 from clgemm.runtime.ledger import LEDGER, Run, Use, order_of
 from clgemm.runtime.scratch import Scratch
 
-# A CPU's threads would take the core that is enqueueing, so a run this long is held back.
-_HELD_BACK = 8
+# A CPU's threads take the core that is enqueueing. A run of this many launches is held back until
+# all are enqueued, which gains a language model up to 12% and would cost a shorter network 7%.
+_HELD_BACK = 100
 
 
 class UserLaunch(NamedTuple):

@@ -131,15 +131,16 @@ def test_it_and_its_operands_may_be_dropped_while_it_runs(queue, any_queue, rng,
 def test_runs_wait_for_new_writes_and_never_overtake_each_other(queue, any_queue, rng, gate, add):
     counter, more = to_device(queue, np.zeros(4, FLOAT32), np.zeros(4, FLOAT32))
     commands, other = CommandBuffer(any_queue), cl.CommandQueue(queue.context)
-    commands.launch(add, (4,), (1,), counter.data, more, np.float32(0), LOCAL)
+    for _ in range(100):  # So many that a CPU holds them back until all are enqueued.
+        commands.launch(add, (4,), (1,), counter.data, more, np.float32(0), LOCAL)
     commands.run().wait()
     ones = to_device(queue, np.ones(4, FLOAT32))
     more.events.append(cl.enqueue_copy(other, more.data, ones.data, wait_for=[gate.event]))
-    events = [commands.run() for _ in range(40)]
+    events = [commands.run() for _ in range(5)]
     assert_held_back(any_queue, events[-1])
     gate.open()
     events[-1].wait()
-    assert (counter.get() == 40).all()
+    assert (counter.get() == 500).all()
 
 
 def test_calls_share_one_scratch_and_may_be_added_after_a_run(queue, rng):

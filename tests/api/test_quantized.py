@@ -42,7 +42,7 @@ def run_onnx(runner, operator, inputs, out_type):
 def parameters(rng, a_type, b_type, n):
     return {
         "a_scale": np.float32(0.02),
-        "a_zero_point": random(rng, (), a_type) | 1,
+        "a_zero_point": random(rng, (), a_type) | a_type(1),
         "b_scale": rng.uniform(0.005, 0.02, n).astype(np.float32),
         "b_zero_point": random(rng, n, b_type),
         "out_scale": np.float32(0.4),

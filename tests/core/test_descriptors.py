@@ -24,7 +24,7 @@ def test_the_best_row_holds_the_columns_and_is_aligned():
         (MatrixDescriptor, (3, 5, "float32", 24, 2, 64), "matrix_bytes=64 is too small; .* 68"),
         (MatrixDescriptor, (-1, 5, "float32"), "rows=-1 is not supported"),
         (MatrixDescriptor, (3, 5.0, "float32"), "columns=5.0 is not supported"),
-        (MatrixDescriptor, (3, 5, "float64"), "dtype has type float64; use float32"),
+        (MatrixDescriptor, (3, 5, "float64"), "dtype=.float64. is not supported; use float32"),
         (VectorDescriptor, (5, "float16", 2, 8), "vector_bytes=8 is too small; .* at least 10"),
     ],
 )
