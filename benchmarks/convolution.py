@@ -3,20 +3,26 @@
 from figures import on_device, report, run_sections  # isort: skip
 
 import ctypes
-from statistics import geometric_mean
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from statistics import geometric_mean, median
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime
+import pyopencl as cl
 import pyopencl.array as cl_array
 
 import clgemm
 from clgemm.bench.clblast import Call, CLBlast
 from clgemm.bench.probes import copy_bandwidth
-from clgemm.bench.timer import Contestant, time_interleaved
+from clgemm.bench.timer import Contestant, sample, time_interleaved
+from clgemm.device.discovery import profile_of
 
 queue = clgemm.default_queue()
+Result = tuple[dict[str, float], float]
 BURST = 8  # A network enqueues layer after layer and waits once.
 
 
@@ -40,17 +46,19 @@ class Layer(NamedTuple):
     groups: int = 1
     batch: int = 1
 
-    def __str__(self):
+    def __str__(self) -> str:
         image = f"{self.batch}x{self.size}x{self.size}x{self.inputs}"
-        groups = f" in {self.groups} groups" * (1 < self.groups < self.inputs)
+        groups = f" in {self.groups} groups" if 1 < self.groups < self.inputs else ""
         return f"{image} to {self.outputs}, {self.taps}x{self.taps}/{self.stride}{groups}"
 
     @classmethod
-    def depthwise(cls, size, channels, stride=1, batch=1, taps=3):
+    def depthwise(
+        cls, size: int, channels: int, stride: int = 1, batch: int = 1, taps: int = 3
+    ) -> "Layer":
         return cls(size, channels, channels, taps, stride, channels, batch)
 
 
-def onnx_call(layer, x, w):
+def onnx_call(layer: Layer, x: Any, w: Any) -> Callable[[], Any]:
     """onnxruntime on NCHW, with the weights as constants so that it may pack them."""
     geometry = {"strides": [layer.stride] * 2, "pads": [layer.taps // 2] * 4, "group": layer.groups}
     make = onnx.helper
@@ -68,7 +76,7 @@ def onnx_call(layer, x, w):
     return lambda: session.run(None, {"x": x})[0]
 
 
-def measure(layer, with_clblast=False):
+def measure(layer: Layer, with_clblast: bool = False) -> Result:
     """Checks a layer and prints its speed. Gives that as a multiple of each peer's, and bytes/s."""
     size, inputs, outputs, taps, stride, groups, batch = layer
     rng, padding = np.random.default_rng(0), taps // 2
@@ -108,13 +116,13 @@ def measure(layer, with_clblast=False):
     return ratios, moved / ours.seconds
 
 
-def summarize(title, results, targets):
+def summarize(title: str, results: list[Result], targets: dict[str, Any]) -> None:
     for peer in results[0][0]:
         mean = geometric_mean(ratios[peer] for ratios, _ in results)
         report(f"{title}: times the speed of {peer}", mean, targets.get(peer))
 
 
-def resnet18():
+def resnet18() -> None:
     layers = [Layer(224, 3, 64, 7, 2), Layer(56, 64, 64, 3)]
     for size, inputs in (56, 64), (28, 128), (14, 256):
         layers += [Layer(size, inputs, 2 * inputs, taps, 2) for taps in (3, 1)]
@@ -123,7 +131,7 @@ def resnet18():
     summarize("ResNet-18", results, {"Convgemm": 2.0, "gemm": 0.85})
 
 
-def depthwise():
+def depthwise() -> None:
     """MobileNet's layers: for one image, which stays in the cache, and in batches of 64 MiB."""
     layers = (112, 32, 1), (112, 96, 2), (56, 144, 1), (28, 256, 1), (14, 512, 1)
     for title, size in ("one image", 0), ("large batches", 2**26):
@@ -136,7 +144,67 @@ def depthwise():
         report(f"depthwise, {title}: share of the device's copy bandwidth", share, 0.6)
 
 
-def others():
+def faster_ways() -> None:
+    """Winograd's algorithm and int8, on the 3x3 layers of ResNet and of VGG."""
+    rng, has_dots = np.random.default_rng(0), profile_of(queue.device).instructions.byte_dot
+    for size, channels in (56, 64), (28, 128), (14, 256), (7, 512), (112, 128), (28, 512), (19, 96):
+        x = rng.integers(0, 256, (1, size, size, channels), np.uint8)
+        w = rng.integers(-127, 128, (3, 3, channels, channels), np.int8)
+        floats = cl_array.to_device(queue, x.astype(np.float32)), w.astype(np.float32)
+        scales = {"x_scale": 1, "w_scale": np.ones(channels), "out_scale": 8192}
+        calls = {
+            "direct": partial(clgemm.conv2d, floats[0], clgemm.pack_conv2d(floats[1])),
+            "Winograd": partial(
+                clgemm.conv2d, floats[0], clgemm.pack_conv2d(floats[1], winograd=True)
+            ),
+            "int8": partial(
+                clgemm.quantized_conv2d,
+                cl_array.to_device(queue, x),
+                clgemm.pack_conv2d(w),
+                **scales,
+            ),
+        }
+        outs = {name: call(padding=1, activation="relu") for name, call in calls.items()}
+        expected = outs["direct"].get()
+        np.testing.assert_allclose(outs["Winograd"].get(), expected, atol=1e-4 * expected.max())
+        np.testing.assert_allclose(outs["int8"].get(), (expected / 8192).clip(0, 255), atol=0.51)
+        contestants = {
+            name: on_device(call, padding=1, activation="relu", out=outs[name])
+            for name, call in calls.items()
+        }
+        times, layer = (
+            time_interleaved(contestants, burst=BURST),
+            Layer(size, channels, channels, 3),
+        )
+        for name, target in ("Winograd", 1.8), ("int8", 2.5 if has_dots else None):
+            ratio = times[name].speedup_over(times["direct"])
+            report(f"{layer}, {name}: times the speed of direct float32", ratio, target)
+
+
+def host() -> None:
+    """What a repeated call costs the host, while the device is held back."""
+    x = cl_array.to_device(queue, np.ones((1, 8, 8, 64), np.float32))
+    w, out = np.ones((1, 1, 64, 64), np.float32), cl_array.empty_like(x)
+    calls = {
+        "gemm": partial(clgemm.gemm, x, clgemm.pack(w[0, 0]), out=out),
+        "1x1": partial(clgemm.conv2d, x, clgemm.pack_conv2d(w), out=out),
+        "padded 3x3": partial(
+            clgemm.conv2d, x, clgemm.pack_conv2d(np.tile(w, (3, 3, 1, 1))), padding=1, out=out
+        ),
+    }
+    seconds: dict[str, list[float]] = {name: [] for name in calls}
+    for _, (name, call) in product(range(15), calls.items()):
+        gate = cl.UserEvent(queue.context)
+        cl.enqueue_barrier(queue, [gate])
+        seconds[name].append(sample(Contestant(call), 50))
+        gate.set_status(cl.command_execution_status.COMPLETE)
+        queue.finish()
+    gemm = median(seconds.pop("gemm"))
+    for name, times in seconds.items():
+        report(f"conv2d, {name}: times the host's time for gemm", median(times) / gemm, most=1.5)
+
+
+def others() -> None:
     """Layers of other networks, which have no target."""
     for layer in (
         Layer(224, 3, 32, 3, 2),
@@ -153,4 +221,4 @@ def others():
 
 
 if __name__ == "__main__":
-    run_sections(resnet18, depthwise, others)
+    run_sections(resnet18, depthwise, faster_ways, host, others)

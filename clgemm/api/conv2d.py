@@ -34,9 +34,7 @@ def _winograd_form(
     outputs = images, height + top + bottom - 2, width + left + right - 2, form.shape[3]
     if min(outputs) <= 0:
         return form
-    return form._replace(
-        winograd_tile=winograd.winning_tile(profile, outputs, channels, form.dtype)
-    )
+    return form._replace(winograd=winograd.winning_method(profile, outputs, channels, form.dtype))
 
 
 def conv2d(
@@ -69,7 +67,7 @@ def conv2d(
         operand = on_device(x)
         shape = operand.view.shape if operand else as_numpy("x", x).shape
         form = _winograd_form(engine_of(w.queue).profile, shape, form, sliding)
-        weights = w.for_winograd(form.winograd_tile) if form.winograd_tile else weights
+        weights = w.for_winograd(form.winograd) if form.winograd else weights
     options = ConvOptions(sliding, form, name, mixed_precision, checked_config(config))
     values = {"x": x, "w": weights, "residual": residual, "bias": bias, "out": out}
     return run(plan_convolution, options, values, queue, wait_for, pack_scalars(1, 1, upper, lower))

@@ -23,6 +23,7 @@ from clgemm.core.views import View, dense, element_strides, require_allocatable
 from clgemm.plan.convolution import FilterForm, Pair, check_filter, filter_layout, plan_copy
 from clgemm.plan.patches import stored_channels
 from clgemm.plan.transposed_convolution import check_transposed_filter, phase_name, phase_taps
+from clgemm.plan.winograd import Method
 from clgemm.runtime.engine import engine_of
 from clgemm.stages.depthwise import is_direct
 from clgemm.stages.winograd_filters import transform_filter
@@ -72,11 +73,17 @@ class PackedFilter:
         original: Any = self._original
         return download(original.with_queue(engine_of(self.queue).aside))
 
-    def for_winograd(self, tile: int) -> PackedMatrix:
-        if tile not in self._forms:
-            points = transform_filter(self._download_original(), tile)
-            self._forms[tile] = {"w": pack(points, queue=self.queue)}
-        weights: PackedMatrix = self._forms[tile]["w"]
+    def for_winograd(self, method: Method) -> PackedMatrix:
+        if method not in self._forms:
+            w, config = self._download_original(), None
+            if method.plain_filter:  # See cl_kernels/convolution/winograd_sums.cl.
+                n0 = engine_of(self.queue).profile.vector_width
+                config = GemmConfig("reshaped_rhs", n0=n0, rhs_transpose=False)
+                w = w.transpose(2, 0, 1, 3).reshape(1, -1, w.shape[3]).astype(np.float32)
+            else:
+                w = transform_filter(w, method.tile)
+            self._forms[method] = {"w": pack(w, config=config, queue=self.queue)}
+        weights: PackedMatrix = self._forms[method]["w"]
         return weights
 
     def phases(self, stride: Pair, dilation: Pair) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from clgemm.device.profiles import Profile
 from clgemm.plan.builder import Builder
 from clgemm.plan.matmul import require_operands
 from clgemm.plan.patches import Convolution, add_convolution
-from clgemm.plan.winograd import add_winograd
+from clgemm.plan.winograd import Method, add_winograd
 from clgemm.runtime.plans import Plan, Views
 from clgemm.selection import choice
 from clgemm.stages.nhwc import Axis, Tensor
@@ -43,7 +43,7 @@ class FilterForm(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: dtypes.DType
-    winograd_tile: int = 0  # if they are transformed for one
+    winograd: Method | None = None  # if they are laid out for one
 
 
 class ConvOptions(NamedTuple):
@@ -165,8 +165,8 @@ def plan_convolution(profile: Profile, views: Views, options: ConvOptions) -> Pl
     axes, shape = check_geometry(x, form.shape, options.sliding)
     out, builder = result_view(views.get("out"), shape, check_floats(views, form)), Builder(profile)
     conv = with_options(convolution_of(views, axes, options.sliding.groups, out), options)
-    if form.winograd_tile:
-        add_winograd(builder, conv, views["w"], form.winograd_tile)
+    if form.winograd:
+        add_winograd(builder, conv, views["w"], form.winograd)
     else:
         add_convolution(builder, conv)
     return builder.plan(out, in_place=("residual",))

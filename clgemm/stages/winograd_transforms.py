@@ -1,4 +1,4 @@
-"""Winograd's input and output transforms: see cl_kernels/convolution/winograd.cl."""
+"""Winograd's kernels: see winograd.cl and winograd_sums.cl in cl_kernels/convolution/."""
 
 from dataclasses import replace
 
@@ -14,6 +14,8 @@ from clgemm.stages.window import Geometry, Stage, Window
 from clgemm.stages.winograd_filters import FAR, NEAR
 
 _FILES = ("common", *EPILOGUE_FILES, "pixels", "winograd")
+_POINTS: Options = {"NEAR": f"{NEAR}f", "FAR": f"{FAR}f"}
+TILES_AT_ONCE = 4  # whose sums fill the 32 registers of winograd_sums.cl
 
 
 def _stage(
@@ -32,8 +34,7 @@ def _stage(
         "N0": n0,
         "INPUT_TRANSFORM": is_input,
         "TILE": tile,
-        "NEAR": f"{NEAR}f",
-        "FAR": f"{FAR}f",
+        **_POINTS,
         "LHS_TYPE": STORAGE[product.lhs.dtype],
         "RHS_ALIGNED": aligned,
     }
@@ -65,3 +66,18 @@ def output_stage(profile: Profile, product: Product, tile: int, tiles: range) ->
     """From the sums at the points, `product.rhs`, to the finished result."""
     arguments = product.rhs.slot, *epilogue_arguments(product)
     return _stage(profile, product._replace(lhs=ABSENT), tile, tiles, arguments, False)
+
+
+def sums_stage(profile: Profile, product: Product) -> Stage:
+    """The product at every point, by a filter that is not transformed yet."""
+    n0 = reduce_width(profile)
+    options: Options = {"VALUE_T": "float", "SUM_T": "float", "N0": n0, "M0": TILES_AT_ONCE}
+    columns = round_up(ceil_div(product.n, profile.compute_units), n0)
+    return Stage(
+        Source.of("winograd_sums", ("common", "winograd_sums"), options | _POINTS),
+        product.pack(1, columns),
+        (product.lhs.slot, product.rhs.slot, product.out.slot),
+        Window.covering(product.n, 1, 1, n0, 1),
+        Geometry(1, columns, 0, (1, 1)),
+        product.batch * product.m * product.k * n0,
+    )

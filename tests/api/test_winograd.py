@@ -8,18 +8,23 @@ import clgemm
 from clgemm.api import conv2d
 from clgemm.device.profiles import NAMED_PROFILES
 from clgemm.plan import winograd
+from clgemm.plan.winograd import Method
 from tests.convolutions import FAMILIES, assert_convolution, plan_for, run_onnx, sides_of
 from tests.support import FLOAT16, FLOAT32, Guarded, random, to_device
 
 GROWTH = {2: 16, 4: 161}  # of the error, as docs/convolution.md states it
 
 
-@pytest.fixture(params=[2, 4], ids="tiles of {}".format)
+@pytest.fixture(params=winograd.METHODS, ids=str)
 def tile(request, monkeypatch):
-    """Winograd's algorithm with each size of tile, whether it wins or not."""
-    monkeypatch.setattr(winograd, "winning_tile", lambda *_: request.param)
+    """Winograd's algorithm by each method, whether it wins or not. Gives the size of its tiles."""
+
+    def method(profile, *_):
+        return request.param if profile.is_cpu else Method(request.param.tile)
+
+    monkeypatch.setattr(winograd, "winning_method", method)
     conv2d._winograd_form.cache_clear()
-    yield request.param
+    yield request.param.tile
     conv2d._winograd_form.cache_clear()
 
 
@@ -74,7 +79,7 @@ def test_one_ragged_tile_beside_whole_ones(queue, rng, tile):
 
 @pytest.mark.parametrize("kind", ["normal", "positive", "signs", "wide", "one channel"])
 def test_the_error_bound(rng, tile, kind):
-    x, w = random(rng, (1, 24, 24, 128)), random(rng, (3, 3, 128, 64))
+    x, w = random(rng, (1, 32, 64, 80)), random(rng, (3, 3, 80, 64))
     if kind == "positive":
         x, w = np.abs(x) + 100, np.abs(w)
     elif kind == "signs":
@@ -94,7 +99,7 @@ def test_strips_of_tiles_and_pytorchs_layout(queue, rng, tile, monkeypatch, pret
     pretend()
     for name in "STRIP_BYTES", "CPU_STRIP_BYTES":
         monkeypatch.setattr(winograd, name, 0)
-    nchw, w = random(rng, (3, 16, 30, 33)), random(rng, (3, 3, 16, 16))
+    nchw, w = random(rng, (4, 16, 30, 32)), random(rng, (3, 3, 16, 16))
     x, commands = to_device(queue, nchw).transpose((0, 2, 3, 1)), clgemm.CommandBuffer(queue)
     result = clgemm.conv2d(x, clgemm.pack_conv2d(w, winograd=True), padding=1, queue=commands)
     commands.run()
@@ -151,9 +156,9 @@ def test_the_first_call_does_not_wait_for_its_queue(queue, rng, tile, gate):
 @pytest.mark.parametrize("name", NAMED_PROFILES)
 def test_gpus_take_it_for_wide_float32_layers(name):
     profile = NAMED_PROFILES[name]
-    assert winograd.winning_tile(profile, (1, 56, 56, 128), 128, FLOAT32) == 4
-    assert winograd.winning_tile(profile, (1, 56, 56, 128), 128, FLOAT16) == 0
-    assert winograd.winning_tile(profile, (1, 224, 224, 64), 3, FLOAT32) == 0
+    assert winograd.winning_method(profile, (1, 56, 56, 128), 128, FLOAT32) == Method(4)
+    assert winograd.winning_method(profile, (1, 56, 56, 128), 128, FLOAT16) is None
+    assert winograd.winning_method(profile, (1, 224, 224, 64), 3, FLOAT32) is None
 
 
 def test_the_flag_is_checked():
