@@ -78,9 +78,11 @@ def speeds(networks: dict[str, Network], work: Work) -> dict[str, float]:
 
 def products(matrices: list[clgemm.PackedMatrix]) -> Contestant:
     commands = clgemm.CommandBuffer(queue)
-    rows = {k: to_device(queue, random(rng, (1, k))) for k in {b.shape[0] for b in matrices}}
+    shapes = {matrix.shape for matrix in matrices}
+    rows = {shape: [to_device(queue, random(rng, (1, size))) for size in shape] for shape in shapes}
     for matrix in matrices:
-        clgemm.gemm(rows[matrix.shape[0]], matrix, queue=commands)
+        a, out = rows[matrix.shape]
+        clgemm.gemm(a, matrix, out=out, queue=commands)
     return figures.on_device(commands.run)
 
 
