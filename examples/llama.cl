@@ -59,7 +59,7 @@ static inline float normalizer(STREAM, int row, bool restores, __local float *pa
     parts[LANE] = sum_of(squares);
     WAIT_FOR_LANES;
     float total = 0;
-    EACH(lane, LANES) total += parts[lane];
+    for (int lane = 0; lane < LANES; ++lane) total += parts[lane];
     return rsqrt(total / HIDDEN + EPSILON);
 }
 
@@ -127,6 +127,9 @@ KERNEL prepare(STREAM, STATE)
 
 #define OWN_SCORES (SPAN / WIDTH / LANES)                 // vectors of a span that a lane scores
 #define OWN_OUTPUTS ((HEAD_VECTORS + LANES - 1) / LANES)  // and of a head that it sums
+// With more lanes than a head has vectors, teams of them take turns along the positions.
+#define TEAMS (LANES > HEAD_VECTORS ? LANES / HEAD_VECTORS : 1)
+#define OWN(j) ((j) * LANES + LANE)
 
 // While keys are read the values are fetched, and then the next keys: a CPU does not foresee the jumps.
 // OpenCL's own prefetch() does nothing on PoCL.
@@ -136,81 +139,96 @@ KERNEL prepare(STREAM, STATE)
 #define PREFETCH(pointer)
 #endif
 
-// scores[q] = queries[q] . each key of a span.
-static inline void score(__local vec scores[][SPAN / WIDTH], __local const float *queries,
+// Weights below e^-60 change no sum, and as subnormals they would slow a CPU down.
+#define WEIGHT(gap) native_exp(max(gap, -60.0f))
+
+__constant int COUNTING[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+
+// scores[q] = queries[q] . each key of a span, or -infinity after the slot last[q].
+static inline void score(__local vec scores[][SPAN / WIDTH], __local const float *queries, const int *last,
                          __global const half *keys, __global const half *next)
 {
     vec sums[QUERIES][OWN_SCORES];
     EACH(q, QUERIES) EACH(j, OWN_SCORES) sums[q][j] = 0;
     _Pragma("unroll 8") for (int depth = 0; depth < HEAD_SIZE; ++depth) EACH(j, OWN_SCORES) {
         if (j % 2 == 0) PREFETCH(next + depth * SPAN + j * WIDTH);
-        const vec key = load_halves(j * LANES + LANE, keys + depth * SPAN);
+        const vec key = load_halves(OWN(j), keys + depth * SPAN);
         EACH(q, QUERIES) sums[q][j] += queries[q * HEAD_SIZE + depth] * key;
     }
-    EACH(q, QUERIES) EACH(j, OWN_SCORES) scores[q][j * LANES + LANE] = sums[q][j];
+    EACH(q, QUERIES) EACH(j, OWN_SCORES)
+        scores[q][OWN(j)] = OWN(j) * WIDTH + JOIN(vload, WIDTH)(0, COUNTING) <= last[q] ? sums[q][j] : -INFINITY;
 }
 
-// sums[q] += weights[q] . the first `count` values of a span.
-static inline void blend(vec sums[][OWN_OUTPUTS], __local const float *weights,
-                         __global const half *values, int count, __global const half *next)
+// sums[q] += weights[q] . this team's share of the first `count` values of a span.
+static inline void blend(vec sums[][OWN_OUTPUTS], __local const float *weights, int count,
+                         __global const half *values, __global const half *next)
 {
-    _Pragma("unroll 8") for (int slot = 0; slot < count; ++slot) EACH(j, OWN_OUTPUTS) {
+    _Pragma("unroll 8") for (int slot = LANE / HEAD_VECTORS; slot < count; slot += TEAMS) EACH(j, OWN_OUTPUTS) {
         if (j % 2 == 0) PREFETCH(next + slot * HEAD_SIZE + j * WIDTH);
-        const vec value = load_halves(min(j * LANES + LANE, HEAD_VECTORS - 1), values + slot * HEAD_SIZE);
+        const vec value = load_halves(OWN(j) % HEAD_VECTORS, values + slot * HEAD_SIZE);
         EACH(q, QUERIES) sums[q][j] += weights[q * SPAN + slot] * value;
     }
 }
 
-// Causal attention. A work-group takes QUERIES of the queries that read one key head,
-// so the grid is (rows * SHARERS / QUERIES, key heads). For a single row
-// QUERIES must be SHARERS; then no other group reads this head, and `prepare` needs no launch.
+// Causal attention. A work-group takes QUERIES of the queries that read one key head, so the grid is
+// (rows * SHARERS / QUERIES, key heads). For a single row QUERIES must be SHARERS; then no other
+// group reads this head, and `prepare` needs no launch.
 // The softmax is online: when a span raises the largest score, what was summed before it fades.
 KERNEL attend(STREAM, STATE, __global vec *out, int rows)
 {
-    __local vec queries[QUERIES][HEAD_VECTORS], scores[QUERIES][SPAN / WIDTH];
+    __local vec queries[QUERIES][HEAD_VECTORS], scores[QUERIES][SPAN / WIDTH], shares[QUERIES][OWN_OUTPUTS * LANES];
     __local float parts[LANES];
     const int key_head = get_group_id(1);
     if (rows == 1) prepare_head(residual, gained, gain, keys, values, qkv, turns, start, 0, key_head, parts);
     if (LANES > 1) barrier(CLK_GLOBAL_MEM_FENCE);
-    int row[QUERIES], head[QUERIES];
-    vec sums[QUERIES][OWN_OUTPUTS];
-    float16 totals[QUERIES];
-    float tops[QUERIES];
+    int row[QUERIES], head[QUERIES], last[QUERIES];
+    vec sums[QUERIES][OWN_OUTPUTS], totals[QUERIES][OWN_SCORES];
+    float tops[QUERIES], fades[QUERIES];
     EACH(q, QUERIES) {
         const int query = min((int)get_group_id(0) * QUERIES + q, rows * SHARERS - 1);
         row[q] = query / SHARERS, head[q] = key_head * SHARERS + query % SHARERS;
         IN_TURNS(i, HEAD_VECTORS) queries[q][i] = qkv[row[q] * QKV_VECTORS + head[q] * HEAD_VECTORS + i];
         EACH(j, OWN_OUTPUTS) sums[q][j] = 0;
-        totals[q] = 0, tops[q] = -INFINITY;
+        EACH(j, OWN_SCORES) totals[q][j] = 0;
+        tops[q] = -INFINITY;
     }
     const int end = *start + row[QUERIES - 1] + 1;
+    WAIT_FOR_LANES;
     for (int first = 0; first < end; first += SPAN) {
-        const int span = span_offset(first, key_head);
+        const int span = span_offset(first, key_head), count = min(SPAN, end - first);
+        EACH(q, QUERIES) last[q] = *start + row[q] - first;
+        score(scores, (__local const float *)queries, last, keys + span, values + span);
         WAIT_FOR_LANES;
-        score(scores, (__local const float *)queries, keys + span, values + span);
-        WAIT_FOR_LANES;
-        float16 weights[QUERIES][SPAN / 16];
         EACH(q, QUERIES) {
             float16 peaks = tops[q];
-            EACH(j, SPAN / 16) {
-                const int16 positions = first + 16 * j + (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
-                const float16 seen = vload16(j, (__local const float *)scores[q]);
-                weights[q][j] = positions <= *start + row[q] ? seen : -INFINITY;
-                peaks = max(peaks, weights[q][j]);
-            }
-            // Weights below e^-60 change no sum, and as subnormals they would slow a CPU down.
-            const float top = largest_of(peaks), fade = native_exp(max(tops[q] - top, -60.0f));
-            tops[q] = top, totals[q] *= fade;
-            EACH(j, OWN_OUTPUTS) sums[q][j] *= fade;
-            EACH(j, SPAN / 16) totals[q] += weights[q][j] = native_exp(max(weights[q][j] - top, -60.0f));
+            for (int i = 0; i * 16 < count; ++i) peaks = max(peaks, vload16(i, (__local const float *)scores[q]));
+            const float top = largest_of(peaks);
+            fades[q] = WEIGHT(tops[q] - top), tops[q] = top;
         }
         WAIT_FOR_LANES;
-        if (LANE == 0) EACH(q, QUERIES) EACH(j, SPAN / 16) vstore16(weights[q][j], j, (__local float *)scores[q]);
+        EACH(q, QUERIES) {
+            EACH(j, OWN_OUTPUTS) sums[q][j] *= fades[q];
+            EACH(j, OWN_SCORES) {
+                scores[q][OWN(j)] = WEIGHT(scores[q][OWN(j)] - tops[q]);
+                totals[q][j] = totals[q][j] * fades[q] + scores[q][OWN(j)];
+            }
+        }
         WAIT_FOR_LANES;
-        blend(sums, (__local const float *)scores, values + span, min(SPAN, end - first), keys + span_offset(first + SPAN, key_head));
+        blend(sums, (__local const float *)scores, count, values + span, keys + span_offset(first + SPAN, key_head));
+        WAIT_FOR_LANES;
     }
-    EACH(q, QUERIES) EACH(j, OWN_OUTPUTS) {
-        const int i = j * LANES + LANE;
-        if (i < HEAD_VECTORS) out[(row[q] * HEADS + head[q]) * HEAD_VECTORS + i] = sums[q][j] / sum_of(totals[q]);
+    EACH(q, QUERIES) {
+        EACH(j, OWN_SCORES) scores[q][OWN(j)] = totals[q][j];
+        EACH(j, OWN_OUTPUTS) shares[q][OWN(j)] = sums[q][j];
+    }
+    WAIT_FOR_LANES;
+    EACH(q, QUERIES) {
+        float16 total = 0;
+        for (int i = 0; i < SPAN / 16; ++i) total += vload16(i, (__local const float *)scores[q]);
+        IN_TURNS(i, HEAD_VECTORS) {
+            vec sum = 0;
+            for (int team = 0; team < TEAMS; ++team) sum += shares[q][team * HEAD_VECTORS + i];
+            out[(row[q] * HEADS + head[q]) * HEAD_VECTORS + i] = sum / sum_of(total);
+        }
     }
 }

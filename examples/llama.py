@@ -15,7 +15,7 @@ from gguf_file import ModelError, ModelFile
 
 import clgemm
 
-SPAN, QUERIES = 64, 4  # see llama.cl
+QUERIES = 4  # see llama.cl
 CPU_DRIVERS = "Portable Computing Language", "Intel(R) OpenCL"
 
 
@@ -61,7 +61,8 @@ class Llama:
         self.file, self.capacity, self.int8_rows = file, capacity, int8_rows
         self.queue = clgemm.default_queue()
         on_cpu = bool(self.queue.device.type & cl.device_type.CPU)
-        self.lanes = lanes or (1 if on_cpu else 32)
+        self.lanes = lanes or (1 if on_cpu else min(128, self.queue.device.max_work_group_size))
+        self.span = max(64, 2 * self.lanes)
         self.chunk = 128 if on_cpu else 512  # tokens of a prompt that are read at once
         names = [f"blk.{i}." for i in range(file.get("llama.block_count"))]
         norms = [f"{name}attn_norm" for name in names] + ["output_norm"]
@@ -92,7 +93,7 @@ class Llama:
         return [self._pack(*group) for _, group in alike]
 
     def _block(self, prefix: str, next_norm: str) -> Block:
-        cache = -(-self.capacity // SPAN), self.file.kv_heads, SPAN * self.file.head_size
+        cache = -(-self.capacity // self.span), self.file.kv_heads, self.span * self.file.head_size
         return Block(
             qkv=self._side_by_side(f"{prefix}attn_q", f"{prefix}attn_k", f"{prefix}attn_v"),
             keys=self._upload(np.zeros(cache, np.float16)),
@@ -105,18 +106,25 @@ class Llama:
         )
 
     def _build(self, queries: int) -> cl.Program:
-        file, epsilon = self.file, self.file.get("llama.attention.layer_norm_rms_epsilon")
-        can_prefetch = self.lanes == 1 and self.queue.device.platform.name in CPU_DRIVERS
-        options = (
-            f"-DINNER={file.inner} -DEPSILON={epsilon:e}f -DCAN_PREFETCH={can_prefetch:d} "
-            f"-w -DHIDDEN={file.hidden} -DHEADS={file.heads} -DKV_HEADS={file.kv_heads} "
-            f"-DHEAD_SIZE={file.head_size} -DSPAN={SPAN} -DQUERIES={queries} -DLANES={self.lanes} "
-            f"-DWIDTH={gcd(16, file.head_size, SPAN // self.lanes)}"
-        )
+        file, driver = self.file, self.queue.device.platform.name
+        options = {
+            "HIDDEN": file.hidden,
+            "INNER": file.inner,
+            "HEADS": file.heads,
+            "KV_HEADS": file.kv_heads,
+            "HEAD_SIZE": file.head_size,
+            "EPSILON": f"{file.get('llama.attention.layer_norm_rms_epsilon'):e}f",
+            "LANES": self.lanes,
+            "WIDTH": gcd(16, file.head_size, self.span // self.lanes),
+            "SPAN": self.span,
+            "QUERIES": queries,
+            "CAN_PREFETCH": int(self.lanes == 1 and driver in CPU_DRIVERS),
+        }
+        flags = [f"-D{name}={value}" for name, value in options.items()]
         source = Path(__file__).with_suffix(".cl").read_text()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)  # Some drivers report success.
-            return cl.Program(self.queue.context, source).build(options)
+            return cl.Program(self.queue.context, source).build(["-w", *flags])
 
     def record(self, count: int) -> tuple[cl_array.Array, clgemm.CommandBuffer]:
         """The input for `count` tokens' embeddings, and the commands that make logits of it."""
