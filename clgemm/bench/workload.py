@@ -53,7 +53,7 @@ def random_values(rng: "np.random.Generator", shape: tuple[int, ...], name: str)
 
 def _stored_shape(batch: int, rows: int, columns: int, order: str) -> tuple[int, ...]:
     sides = {"row": (rows, columns), "column": (columns, rows), "strided": (rows, 2 * columns)}
-    return (batch,) * (batch > 1) + sides[order]
+    return (batch, *sides[order]) if batch > 1 else sides[order]
 
 
 def _in_order(stored: Any, order: str) -> Any:

@@ -103,9 +103,9 @@ class Allowance:
 
     def take(self, task: Task) -> float:
         """The seconds for a task; 0 once the time is up."""
-        left, total = self._end - time.monotonic(), sum(self._waiting.values())
-        weight = self._waiting.pop(task, 0)
-        share = left * weight / total if weight else 0
+        self.skip(task)
+        left, weight = self._end - time.monotonic(), sqrt(task.cost)
+        share = left * weight / (weight + sum(self._waiting.values()))
         return min(self.budget, max(share, self.least), left) if left >= self.least / 2 else 0
 
     def skip(self, task: Task) -> None:

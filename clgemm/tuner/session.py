@@ -155,7 +155,7 @@ class Session:
             failures.append(f"the saved entry: {error}")
         first = space.adopt(self.start) if self.start else space.candidate(current)
         search = self._search(space, first, deadline)
-        search.incumbent, search.failures[:0] = current, failures
+        search.incumbent, search.failures = current, failures + search.failures
         return search
 
     def _race(self, *configs: GemmConfig) -> dict[GemmConfig, Timing]:
@@ -175,12 +175,11 @@ class Session:
 
     def _with_rules(self, entry: Entry) -> Entry:
         """A rule fits every size, so one that does about as well is lent in place of the config."""
+        if entry.speedup < choice.SURE_GAIN:
+            return entry
         for family in other_families(self.profile, self.on_cpu):
             config = by_rules(self.profile, family, entry.problem)
-            alike = config.body == entry.config.body and can_run(
-                self.profile, entry.problem, config
-            )
-            if alike and entry.speedup >= choice.SURE_GAIN:
+            if config.body == entry.config.body and can_run(self.profile, entry.problem, config):
                 with suppress(ChildError):
                     self.worker.check(config)
                     ours, theirs = self.worker.race([entry.config, config], 7)
@@ -253,22 +252,23 @@ class Session:
     ) -> Iterator[tuple[Entry, Search]]:
         """An entry for each task, and for each shape that has one for the same weights."""
         first, layout = group[0].shape, lead.best.config.rhs_info
-        entries = choice.packed_entries(self.profile, first.n, first.k, first.weights)
-        tasks = {entry.shape: Task(entry.shape, 0) for entry in entries if not group[0].neighbours}
-        tasks = {task.shape: task for task in group} | tasks | {t.shape: t for t in group}
+        tasks, calibrating = {task.shape: task for task in group}, bool(group[0].neighbours)
+        if not calibrating:
+            for entry in choice.packed_entries(self.profile, first.n, first.k, first.weights):
+                tasks.setdefault(entry.shape, Task(entry.shape, 0))
         for task in tasks.values():
             search = lead
             if task is not group[0]:
                 budget = self.allowance.take(task) if task in group else self.allowance.least
                 search = self._search(*self._opening(task, layout), time.monotonic() + budget)
-            margin = choice.NEAR_GAIN if task.neighbours else LEAST_GAIN
+            margin = choice.NEAR_GAIN if calibrating else LEAST_GAIN
             timings = self._contest(task, search.best.config, margin if search is lead else None)
             entry = self._entry(task, search.best.config, timings, budget)
             if not self._generalises(task, entry):
                 raise _Slower
             yield entry, search
         for shape in (replace(first, m=rows) for rows in _OTHER_ROWS if not first.patches):
-            if shape not in tasks and not group[0].neighbours:
+            if shape not in tasks and not calibrating:
                 config = choice.choose(self.profile, shape.problem(layout)).config
                 self._contest(Task(shape, 0), config, None)
 

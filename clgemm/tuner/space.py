@@ -24,7 +24,7 @@ _LHS_LAYOUT = ("v0", "lhs_transpose", "lhs_interleave")
 _RHS_LAYOUT = ("h0", "rhs_transpose", "rhs_interleave", "export_to_image")
 # How often a change of each field is worth its time, against 1 for the others.
 _PROMISE = {
-    **dict.fromkeys((*_LHS_LAYOUT, *_RHS_LAYOUT[:3]), 0.4),
+    **dict.fromkeys((*_LHS_LAYOUT, "h0", "rhs_transpose", "rhs_interleave"), 0.4),
     **{"k0": 0.6, "swap_operands": 0.4, "kernel": 0.6, "stage_lhs": 0.6},
 }
 _REPAIRS = 40

@@ -33,7 +33,7 @@ MAX_SECONDS = 86_400.0
 
 
 class Results(list[Result]):
-    """A result for each shape, the costliest first."""
+    """A result for each shape: in the order of a list, or of their cost in a network."""
 
     # For a command buffer, the measured seconds of one run: before the tuning, and after it.
     seconds_before: float | None = None
@@ -66,7 +66,9 @@ def _listed_tasks(shapes: list[Shape], device: cl.Device) -> list[Task]:
 
     if not shapes:
         raise ValidationError("shapes is empty; give at least one, such as '128x768x768'")
-    return folded(usable_shapes(shapes, planned))
+    tasks = usable_shapes(shapes, planned)
+    places = {task.shape: place for place, task in reversed(list(enumerate(tasks)))}
+    return sorted(folded(tasks), key=lambda task: places[task.shape])
 
 
 def tune(
@@ -108,15 +110,16 @@ def tune(
         raise ValidationError(f"output={output!r} is not supported; use a path")
     if queue is not None and not isinstance(queue, cl.CommandQueue):
         raise ValidationError(f"queue={queue!r} is not supported; use a pyopencl.CommandQueue")
-    device = (
-        shapes.queue if isinstance(shapes, CommandBuffer) else queue or default_queue()
-    ).device
+    queue = shapes.queue if isinstance(shapes, CommandBuffer) else queue
+    device = (queue or default_queue()).device
     profile = profile_of(device)
     groups = calibration.calibration_groups()
+    tasks = [task for group in groups for task in group]
     if isinstance(shapes, CommandBuffer):
         require_products(shapes)
     elif shapes is not None:
-        groups = grouped(_listed_tasks(read_shapes(shapes, **storage), device))
+        tasks = _listed_tasks(read_shapes(shapes, **storage), device)
+        groups = grouped(tasks)
     path = output_path(output, profile.model)
     with database.locked(path):  # Refuse now a file that could not be saved later.
         database.held_records(path, profile.model)
@@ -129,7 +132,7 @@ def tune(
         if isinstance(shapes, CommandBuffer):
             return _tune_network(shapes, session, budget, time_limit)
         session.run(groups, budget, time_limit)
-    return Results(session.results[task.shape] for group in groups for task in group)
+    return Results(session.results[task.shape] for task in tasks)
 
 
 def _tune_network(

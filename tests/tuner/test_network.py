@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array as cl_array
+import pyopencl.tools as cl_tools
 import pytest
 
 import clgemm
@@ -9,6 +11,7 @@ from clgemm import Shape
 from clgemm.runtime.engine import forget_plans
 from clgemm.selection import heuristics
 from clgemm.tuner.network import Network
+from clgemm.tuner.replica import Replicas
 from clgemm.tuner.verdict import is_faster
 from tests.support import assert_product, random, to_device
 
@@ -78,6 +81,24 @@ def test_every_run_of_a_replica_starts_from_the_same_state(model):
     position, cache = network.before.recording.calls[-1].arguments
     assert network.replicas._read(position).view(np.int32).tolist() == [1]
     assert network.replicas._read(cache).view(np.int32).tolist() == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize("memory", ["pool", "shared virtual"])
+def test_a_replica_writes_no_memory_of_the_users(queue, memory):
+    if memory == "pool":
+        allocator = cl_tools.MemoryPool(cl_tools.ImmediateAllocator(queue))
+    elif queue.device.svm_capabilities:
+        allocator = cl_tools.SVMAllocator(queue.context, 0, cl.svm_mem_flags.READ_WRITE, queue)
+    else:
+        pytest.skip("this device has no shared virtual memory")
+    ones = np.ones((8, 8), np.float32)
+    x, total = (cl_array.to_device(queue, ones, allocator=allocator) for _ in range(2))
+    commands = clgemm.CommandBuffer(queue)
+    clgemm.gemm(x, x, total, out=total, queue=commands)
+    replicas = Replicas(commands)
+    (call,) = replicas.planned().recording.calls
+    assert (replicas._read(call.buffers["out"])[: ones.nbytes].view(np.float32) == 9).all()
+    assert (total.get() == 1).all()
 
 
 def test_what_cannot_apply_to_a_network_is_refused(queue):

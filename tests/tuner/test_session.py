@@ -170,8 +170,9 @@ def test_a_growing_context_is_tuned_as_a_few_shapes_that_serve_the_rest(monkeypa
 def test_the_costliest_come_first_and_the_time_limit_holds(monkeypatch):
     device = Simulated(monkeypatch, lambda _, config: 1e-3 * off(config.work_group[0], 4))
     shapes = [Shape(512, 512, 512), Shape(32, 512, 512, count=100), Shape(8, 64, 64)]
-    results = clgemm.tune(shapes, time_limit=9)
-    assert [result.shape.m for result in results] == [32, 512, 8]
+    seen = []
+    results = clgemm.tune(shapes, time_limit=9, progress=lambda *news: seen.append(news))
+    assert [result.shape.m for result, final in seen if final] == [32, 512, 8]
     assert [result.status for result in results] == ["saved", "saved", "out of time"]
     assert device.now <= 9
     statuses = [result.status for result in clgemm.tune(shapes, time_limit=9)]
@@ -233,7 +234,7 @@ def test_output_leaves_the_users_entries_alone(monkeypatch, tmp_path_factory):
 def test_a_device_whose_default_is_wrong_fails_that_shape_only(monkeypatch):
     device = Simulated(monkeypatch, lambda *_: 1e-3, wrong=lambda _: device.shape.m == 64)
     results = clgemm.tune(["64x64x64", "65x64x64"], budget=1)
-    assert [result.status for result in results] == ["default kept", "failed"]
+    assert [result.status for result in results] == ["failed", "default kept"]
 
 
 def test_bad_arguments_are_refused_before_any_search(monkeypatch, folder):
