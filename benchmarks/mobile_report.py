@@ -1,10 +1,10 @@
-"""Compiles the kernels that each mobile GPU would run, with Mesa's compiler for it.
+"""Compiles the kernels that each GPU would run, with Mesa's compiler for it.
 
     DEBIAN_MIRROR=URL benchmarks/mesa/fetch ROOT
-    scripts/python benchmarks/mobile_report.py ROOT [--gpu mali-g610] [--case large]
+    scripts/python benchmarks/mobile_report.py ROOT [--gpu mali-g610] [--case large] [--arm FOLDER]
 
-The figures are static: nothing is launched. Exits non-zero if a target is missed. Each kernel's
-assembly is kept in ROOT/listings/GPU. docs/mobile.md has the method.
+The figures are static: nothing is launched. Exits non-zero if a target is missed. A kernel takes
+about a second, and its assembly is kept in ROOT/listings/GPU. docs/mobile.md has the method.
 """
 
 import re
@@ -14,210 +14,206 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import arm_kernels
 import click
-from mesa import compilers
+from mesa.compilers import COMPILERS, Built, Kernel, build_all
 from mesa.listings import Report
+from mobile_cases import HALF_MATH, LARGE, Case, cases
 
 from clgemm.cli.common import print_table
-from clgemm.core.config import GemmConfig
+from clgemm.core.config import GemmConfig, Problem
 from clgemm.core.dtypes import BY_NAME
-from clgemm.core.views import dense
 from clgemm.device.profiles import Profile, named_profile
-from clgemm.plan.convolution import ConvOptions, Sliding, plan_convolution
-from clgemm.plan.products import plan_products
 from clgemm.runtime.launch import Launch
 from clgemm.runtime.plans import Plan
-from clgemm.runtime.sources import Source
-from clgemm.selection import heuristics
-from clgemm.selection.heuristics import mobile
-from clgemm.selection.shapes import FORMATS, Shape
-from clgemm.tuner.problems import products_for
+from clgemm.selection.shape import Shape
 
-SHARE_TARGET = 0.7
-SHARE_GPUS = ("mali-g610", "adreno-740")
-TYPES = {
-    "float32": {},
-    "half math": {"dtype": "float16", "half_math": True},
-    "float16": {"dtype": "float16"},
+# The least share of multiply-adds in the loop, and the least products an instruction.
+SHARE_TARGETS = {
+    (gpu, f"large, {sums}"): 0.7
+    for gpu in ("mali-g610", "adreno-740")
+    for sums in ("float32", "half math")
 }
-LARGE, LAYER, TOKEN = (1024, 1024, 1024), (196, 96, 576), (1, 4096, 4096)
-
-Planned = tuple[GemmConfig | None, list[compilers.Kernel]]
-
-
-class Case(NamedTuple):
-    name: str
-    shape: Shape
-    groups: int = 0  # of a 3x3 convolution from N channels to N, in place of the product
-    activation: str = "identity"  # any other comes with a bias
-    small_tile: bool = False
+PRODUCT_TARGETS = {("mali-g610", f"convolution, {x}"): 2.0 for x in ("int8", "uint8")}
+ARM_TARGET = 2.0  # times the best of Arm's kernels, on a Mali-G610 under Mesa
+HEADERS = ("Case", "Config", "Registers", "Spills", "Threads", "Group", "Loop", "Multiply-adds")
+HEADERS += ("Products", "Loads", "Missed", "Listing")
 
 
-def _cases() -> Iterator[Case]:
-    for name, fields in TYPES.items():
-        yield Case(f"large, {name}", Shape(*LARGE, **fields))
-        yield Case(f"layer, {name}", Shape(*LAYER, packed=True, **fields), activation="gelu")
-        yield Case(f"small, {name}", Shape(64, 64, 64, **fields))
-        yield Case(f"one row, {name}", Shape(*TOKEN, **fields))
-        yield Case(f"one row, {name}, B.T", Shape(*TOKEN, b_order="column", **fields))
-        yield Case(f"one row, {name}, packed", Shape(*TOKEN, packed=True, **fields))
-        yield Case(f"8 rows, {name}, B.T", Shape(8, 4096, 4096, b_order="column", **fields))
-    yield Case("full occupancy", Shape(*LARGE), small_tile=True)
-    yield Case("large, bias and gelu", Shape(*LARGE), activation="gelu")
-    yield Case("large, bfloat16", Shape(*LARGE, dtype="bfloat16"))
-    yield Case("batch, packed", Shape(128, 512, 256, 8, packed=True), activation="relu")
-    yield Case("ragged and large", Shape(197, 197, 197, 12))
-    yield Case("batch", Shape(512, 512, 256, 8))
-    yield Case("batch, B.T", Shape(32, 128, 64, 12, b_order="column"))
-    yield Case("ragged", Shape(37, 51, 23))
-    yield Case("tiny batch", Shape(3, 3, 3, 70000))
-    yield Case("deep", Shape(32, 32, 16384, a_order="column"))
-    yield Case("convolution", Shape(3136, 64, 576), 1, "relu")
-    yield Case("convolution, depthwise", Shape(3136, 64, 9), 64, "relu")
-    for name, sizes in ("large", LARGE), ("one row", TOKEN):
-        for dtype in ("int8", "uint8"):
-            yield Case(f"{name}, {dtype}", Shape(*sizes, dtype=dtype, packed=True))
-        for weights in FORMATS:
-            yield Case(f"{name}, {weights}", Shape(*sizes, b_dtype=weights, packed=True))
+class Result(NamedTuple):
+    """One case on one GPU."""
+
+    case: Case
+    problem: Problem | None
+    config: GemmConfig | None
+    built: list[Built]  # each kernel that it launches
+    main: Built  # the one that multiplies, unless another failed to build
+
+    @property
+    def spills(self) -> int:
+        return sum(each.report.spills for each in self.built if each.report)
+
+    @property
+    def products(self) -> float:
+        return products_an_instruction(self.main.report, self.config)
+
+
+def products_an_instruction(report: Report | None, config: GemmConfig | None) -> float:
+    """Useful ones only: a trip of the loop adds a power of two of products to each of a tile's
+    sums. Its other multiply-adds decode weights or apply scales."""
+    if not (report and report.products):
+        return 0
+    sums = config.m0 * config.n0 * config.n_blocks if config else report.products
+    depth = report.products // sums
+    useful = sums * 2 ** (depth.bit_length() - 1) if depth else report.products
+    return useful / report.mix.total()
 
 
 def _profiles(gpu: str) -> dict[str, Profile]:
-    """Mesa's Mali driver has no images over buffers, so it gets other kernels than Arm's does."""
+    """Mesa has the standard dot product on every GPU, and on Mali no images over buffers."""
     profile = named_profile(gpu)
-    if profile.family == "valhall":
-        return {
-            gpu: profile,
-            f"{gpu} under Mesa": replace(profile, image_pitch=0, driver="rusticl"),
-        }
-    # Mesa has the standard dot product where the vendor has its own.
-    return {gpu: replace(profile, dot="khr", driver="rusticl") if profile.dot == "arm" else profile}
+    mesa = replace(profile, driver="rusticl", dot="khr")
+    if COMPILERS[gpu].driver != "panfrost":
+        return {gpu: mesa}
+    by_arm = {f"{gpu}, with images": mesa} if profile.quirks.prefers_images else {}
+    return {gpu: replace(mesa, image_pitch=0)} | by_arm
 
 
-def _plan_convolution(profile: Profile, case: Case) -> Plan:
-    n, dtype = case.shape.n, BY_NAME[case.shape.dtype]
-    sizes = (1, 56, 56, n), (3, 3, n // case.groups, n), (n,)
-    names = "x", "w", "bias"
-    views = {name: dense(shape, dtype, name) for name, shape in zip(names, sizes, strict=True)}
-    options = ConvOptions(
-        Sliding(padding=((1, 1), (1, 1)), groups=case.groups), None, case.activation
-    )
-    return plan_convolution(profile, views, options)
-
-
-def _plan_product(profile: Profile, case: Case) -> Plan:
-    shape, layout = case.shape, None
-    if shape.packed:
-        layout = heuristics.packing(profile, shape.n, shape.k, shape.b_dtype or shape.dtype)
-    (product,) = products_for(shape, layout)
-    if case.activation != "identity":
-        bias = product.out._replace(row=0, slot="bias")
-        product = product._replace(activation=case.activation, bias=bias)
-    problem = product.problem(layout)
-    config = heuristics.choose(profile, problem)
-    config = mobile.alternatives(profile, problem)[0] if case.small_tile else config
-    return plan_products(profile, [product], layout, config)
-
-
-def _plan(profile: Profile, case: Case) -> Planned:
-    plan = (_plan_convolution if case.groups else _plan_product)(profile, case)
+def _kernels(profile: Profile, plan: Plan) -> list[Kernel]:
     sources = dict.fromkeys(step.source for step in plan.steps if isinstance(step, Launch))
-    return plan.choices[-1][1] if plan.choices else None, [
-        _kernel(profile, source) for source in sources
-    ]
+    return [Kernel(s.text, f"{s.options} {profile.build_options}", s.entry) for s in sources]
 
 
-def _misses(
-    gpu: str, case: Case, config: GemmConfig | None, report: Report, spills: int
-) -> Iterator[str]:
-    used, most = report.occupancy
-    if gpu.startswith("videocore"):
+def _results(root: Path, gpu: str, profile: Profile, pattern: str) -> Iterator[Result]:
+    plans = {case: case.plan(profile) for case in cases(profile) if re.search(pattern, case.name)}
+    kernels = {case: _kernels(profile, plan) for case, plan in plans.items()}
+    every = [kernel for each in kernels.values() for kernel in each]
+    built = dict(zip(every, build_all(root, gpu, every), strict=True))
+    for case, plan in plans.items():
+        problem, config = plan.choices[-1] if plan.choices else (None, None)
+        every_one = [built[kernel] for kernel in kernels[case]]
+        multiplies = [built[kernel] for kernel in kernels[case] if kernel.entry == "multiply"]
+        main = next((each for each in every_one if not each.report), (multiplies or every_one)[-1])
+        yield Result(case, problem, config if multiplies else None, every_one, main)
+
+
+def _reads_b_whole(problem: Problem, config: GemmConfig, report: Report) -> bool:
+    """A step's block of B comes in 128-bit loads, and nothing else but A is read."""
+    loaded = report.sizes("load")
+    bits = 8 * config.n0 * config.k0 * BY_NAME[problem.dtype].itemsize
+    return bits <= 128 * loaded[128] <= sum(size * n for size, n in loaded.items()) <= 1.5 * bits
+
+
+def _misses(gpu: str, result: Result) -> Iterator[str]:
+    (case, problem, config, *_), report = result, result.main.report
+    if not report:
+        yield "does not compile"
+    if not (report and report.loop and case.is_default):
         return
-    if spills:
+    used, most = report.occupancy
+    if result.spills:
         yield "spills"
-    if case.name in ("large, float32", "large, half math") and gpu in SHARE_GPUS:
-        if report.share < SHARE_TARGET:
+    if result.products < PRODUCT_TARGETS.get((gpu, case.name), 0):
+        yield "products"
+    if (gpu, case.name) in SHARE_TARGETS:
+        if report.share < SHARE_TARGETS[gpu, case.name]:
             yield "share"
         if used < most / 2:
             yield "occupancy"
-    if case.small_tile and gpu != "adreno-660" and used < most:  # Its registers are fewer.
+    if case.name == "full occupancy" and gpu != "adreno-660" and used < most:  # It has less room.
         yield "occupancy"
-    if case.shape.half_math and gpu.startswith("mali") and report.sizes("multiply-add")[1]:
+    if not (problem and config) or config.body == "local":
+        return
+    if problem.half_math and gpu.startswith("mali") and report.sizes("multiply-add")[1]:
         yield "single halves"
-    loaded = report.sizes("load")
-    if case.name.startswith("one row") and not case.shape.format:
-        # A step's block of B comes in 128-bit loads, and nothing else but A is read.
-        bits = 8 * config.n0 * config.k0 * BY_NAME[case.shape.dtype].itemsize
-        if not bits <= 128 * loaded[128] <= sum(s * c for s, c in loaded.items()) <= 1.5 * bits:
-            yield "loads"
+    if problem.m == 1 and not problem.is_quantized and not _reads_b_whole(problem, config, report):
+        yield "loads"
 
 
-def _brief(config: GemmConfig) -> str:
+def _brief(config: GemmConfig | None) -> str:
+    if not config:
+        return ""
     tile = f"{config.m0}x{config.n0 * config.n_blocks}x{config.k0}"
-    return f"{config.kernel} {config.body} {tile}" + " image" * config.export_to_image
+    return f"{config.kernel} {config.body} {tile}" + (" image" if config.export_to_image else "")
 
 
-def _kernel(profile: Profile, source: Source) -> compilers.Kernel:
-    quirks = replace(profile, driver="rusticl").build_options
-    return compilers.Kernel(source.text, f"{source.options} {quirks}", source.entry)
+def _row(result: Result, misses: list[str]) -> list[str]:
+    report, figures = result.main.report, [""] * 8
+    if report:
+        group = min(each.max_group for each in result.built)
+        loads = " ".join(f"{count}x{bits}" for bits, count in sorted(report.sizes("load").items()))
+        loop = [str(report.mix.total()), f"{report.share:.0%}", f"{result.products:.2f}", loads]
+        figures = [str(report.registers), str(result.spills), "{}/{}".format(*report.occupancy)]
+        figures += [str(group), *(loop if report.loop else [""] * 4)]
+    ends = ", ".join(misses), result.main.listing.name
+    return [result.case.name, _brief(result.config), *figures, *ends]
 
 
-def _row(gpu: str, case: Case, planned: Planned, built: list[compilers.Built]) -> list[str]:
-    config, kernels = planned
-    head = [case.name, _brief(config) if config else ""]
-    for kernel, each in zip(kernels, built, strict=True):
-        if not each.report:
-            return [*head, *[""] * 8, f"{kernel.entry} does not compile: see {each.listing}", ""]
-    spills = sum(each.report.spills for each in built)
-    main = max(built, key=lambda each: each.report.products)
-    report = main.report
-    loads = " ".join(f"{count}x{bits}" for bits, count in sorted(report.sizes("load").items()))
-    loop = [
-        str(report.mix.total()),
-        f"{report.share:.0%}",
-        f"{report.products / max(1, report.mix.total()):.2f}",
-        loads,
-    ]
-    figures = [str(report.registers), str(spills), "{}/{}".format(*report.occupancy)]
-    group = str(min(each.max_group for each in built))
-    misses = ", ".join(_misses(gpu, case, config, report, spills))
-    return [*head, *figures, group, *(loop if report.loop else [""] * 4), misses, main.listing.name]
+def _arms_best(root: Path, gpu: str, folder: Path, shape: Shape, images: bool) -> tuple[float, str]:
+    """Its most products an instruction, with spills or without, and the kernel that has them."""
+    configs = [config for config in arm_kernels.blocks() if min(config.m0, config.n0) >= 4]
+    if images:
+        packed = (config for config in configs if config.kernel != "native" and config.k0 >= 4)
+        configs += [replace(config, export_to_image=True) for config in list(packed)]
+    kernels = [Kernel(*arm_kernels.multiply_kernel(folder, shape, config)) for config in configs]
+    return max(
+        (products_an_instruction(built.report, config), _brief(config))
+        for config, built in zip(configs, build_all(root, gpu, kernels), strict=True)
+    )
+
+
+def _beside_arm(root: Path, gpu: str, profile: Profile, folder: Path, results: list[Result]) -> int:
+    """Prints each large float case beside Arm's best kernel for it, and counts the misses."""
+    shapes = {"large, float32": Shape(*LARGE), "large, half math": Shape(*LARGE, **HALF_MATH)}
+    missed, images = 0, bool(profile.image_pitch)
+    for result in (result for result in results if result.case.name in shapes):
+        best, kernel = _arms_best(root, gpu, folder, shapes[result.case.name], images)
+        ratio = result.products / best
+        is_missed = gpu == "mali-g610" and not images and ratio < ARM_TARGET
+        line = f"{result.case.name}: {ratio:.2f}x Arm's best, {best:.3f} from {kernel}"
+        click.echo(f"{line}. Mesa splits its vector loads.{'  MISSED' if is_missed else ''}")
+        missed += is_missed
+    return missed
+
+
+def _print_summary(columns: dict[str, list[Result]]) -> None:
+    cells: dict[str, dict[str, str]] = {}
+    for title, results in columns.items():
+        for result in results:
+            figure = f"{result.products:.2f}" if result.products else "-"
+            cell = figure + ("*" if result.spills else "") if result.main.report else "fails"
+            cells.setdefault(result.case.name, {})[title] = cell
+    click.echo("\nProducts an instruction (static figures; * spills)")
+    rows = [[name, *(row.get(title, "") for title in columns)] for name, row in cells.items()]
+    print_table(["Case", *columns], rows, left=("Case",))
+
+
+FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path)
 
 
 @click.command(help=__doc__)
-@click.argument("root", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--gpu", "gpus", multiple=True, type=click.Choice(list(compilers.COMPILERS)))
-@click.option("--case", "words", multiple=True, help="Only cases whose name matches this pattern.")
-def main(root: Path, gpus: tuple[str, ...], words: tuple[str, ...]) -> None:
-    cases = [case for case in _cases() if any(re.search(word, case.name) for word in words or [""])]
-    if not cases:
-        raise click.BadParameter(f"{words} match none of {[case.name for case in _cases()]}")
-    headers = [
-        "Case",
-        "Config",
-        "Registers",
-        "Spills",
-        "Threads",
-        "Group",
-        "Loop",
-        "Multiply-adds",
-        "Products",
-        "Loads",
-        "Missed",
-        "Listing",
-    ]
-    missed = 0
-    for gpu in gpus or compilers.COMPILERS:
-        plans = {title: [_plan(p, case) for case in cases] for title, p in _profiles(gpu).items()}
-        kernels = [k for each in plans.values() for _, used in each for k in used]
-        built = dict(zip(kernels, compilers.build_all(root.resolve(), gpu, kernels), strict=True))
-        for title, each in plans.items():
-            rows = [
-                _row(gpu, case, planned, [built[kernel] for kernel in planned[1]])
-                for case, planned in zip(cases, each, strict=True)
-            ]
+@click.argument("root", type=FOLDER)
+@click.option("--gpu", "gpus", multiple=True, type=click.Choice(list(COMPILERS)))
+@click.option("--case", "patterns", multiple=True, help="Only cases whose name matches this.")
+@click.option("--arm", type=FOLDER, help="Arm Compute Library's source, as a peer on Mali.")
+def main(root: Path, gpus: tuple[str, ...], patterns: tuple[str, ...], arm: Path | None) -> None:
+    missed, columns = 0, {}
+    for gpu in gpus or COMPILERS:
+        for title, profile in _profiles(gpu).items():
+            columns[title] = results = list(_results(root, gpu, profile, "|".join(patterns)))
+            if not results:
+                raise click.BadParameter(
+                    f"{patterns} match none of {[c.name for c in cases(profile)]}"
+                )
+            misses = [list(_misses(gpu, result)) for result in results]
             click.echo(f"\n{title} (static figures)")
-            print_table(headers, rows, left=("Case", "Config", "Loads", "Missed"))
-            missed += sum(bool(row[-2]) for row in rows)
+            rows = list(map(_row, results, misses))
+            print_table(list(HEADERS), rows, left=("Case", "Config", "Loads", "Missed"))
+            missed += sum(map(bool, misses))
+            if arm and COMPILERS[gpu].driver == "panfrost":
+                missed += _beside_arm(root, gpu, profile, arm, results)
+    if len(columns) > 1:
+        _print_summary(columns)
     sys.exit(f"{missed} cases miss a target" if missed else 0)
 
 

@@ -7,7 +7,8 @@
 //
 // Options: M0, N0, K0 and N_BLOCKS; UNROLLED, the blocks of K in one trip of the main loop; SLICES,
 // off for one matrix in one split, which spares each work-item two divisions; WALKS, always on, for
-// common.cl; and those of cursor.cl and image_cursor.cl. Quirk: PREFERS_DO_WHILE.
+// common.cl; and those of cursor.cl and image_cursor.cl. Quirks: PREFERS_DO_WHILE,
+// NEVER_SINKS_VALUES.
 
 #define EACH_ROW UNROLL for (int i = 0; i < M0; ++i)
 #define EACH_BLOCK UNROLL for (int block = 0; block < N_BLOCKS; ++block)
@@ -20,17 +21,25 @@
 #define TAKE_DEPTHS(left, depth, step) for (; left >= depth; left -= depth) step
 #endif
 
-// Where B's bytes are made unsigned, each sum gains 128 times its row of A. That excess is summed
-// once for each row, and taken off at the end. Sums may wrap on the way, as only the standard
-// dot product allows.
-#if INTEGER && OFFSETS_RHS && DOT == DOT_KHR
-DEFINE_DOTS(add_product, offset_dot)
-INLINE sum_t add_excess(sum_t excess, uint a) { return offset_dot(a, 0, excess); }
-#define WITHOUT_EXCESS(sum, excess) ((sum) - (excess))
+// Where the device lacks the dot product for these signs, product.cl flips one side. What that adds
+// is taken off at the end: from B's column sums if the epilogue has them, or else summed once for
+// each row. Sums may wrap on the way, which Qualcomm's dot product would not let them.
+#if INTEGER && FLIPS_SIGN && DOT != DOT_QCOM
+#if REQUANTIZE
+#define FLIPS_A (COLUMN_SUMS != NO_TERM)
+#define COLUMN_EXCESS(row, lanes) (FLIPS_A ? (uint)A_SHIFT * term_at(job.terms.column_sums, COLUMN_SUMS, row, lanes) : 0)
+#else
+#define FLIPS_A false
+#define COLUMN_EXCESS(row, lanes) 0
+#endif
+#define FLIPPED_DOT(a, b, sum) (FLIPS_A ? flipped_a_dot(a, b, sum) : flipped_b_dot(a, b, sum))
+DEFINE_DOTS(add_product, FLIPPED_DOT)
+#define add_excess(excess, a) (FLIPS_A ? 0 : flipped_b_dot(a, 0, excess))
+#define CORRECTED(sum, row, lanes) as_ints(JOIN(as_uint, N0)(sum) - COLUMN_EXCESS(row, lanes))
 #else
 #define add_product multiply_add
 #define add_excess(excess, a) 0
-#define WITHOUT_EXCESS(sum, excess) (sum)
+#define CORRECTED(sum, row, lanes) (sum)
 #endif
 
 // Adds the products of one k. B's blocks are `b_pitch` values apart.
@@ -68,18 +77,18 @@ INLINE int next_run(source_t *a_cursor, problem_t p, int tap)
 
 __kernel void multiply(MULTIPLY_ARGUMENTS)
 {
-    const int column = p.first_column + get_global_id(0) * (N_BLOCKS * N0);
-    const int row = p.first_row + get_global_id(1) * M0;
+    int column = p.first_column + get_global_id(0) * (N_BLOCKS * N0);
+    int row = p.first_row + get_global_id(1) * M0;
     const int slice = SLICES ? p.first_slice + get_global_id(2) : 0;
     if (!SLICES) p.splits = p.inner_batch = 1, p.split_depth = p.k;
     if (column >= p.end_column || row >= p.end_row || slice >= p.end_slice) return;
-    const job_t job = OPEN_JOB(slice);
+    job_t job = OPEN_JOB(slice);
 
     source_t a_cursor[M0];
     rhs_cursor_t b_cursors[N_BLOCKS];
     sum_vec sums[N_BLOCKS * M0];
     sum_t excess[M0];
-    const int top = block_start(LHS, row, p.m);
+    int top = block_start(LHS, row, p.m);
     open_cursor(a_cursor, LHS, p.lhs, p, AT(lhs, LHS_TYPE, job.lhs), job.first_k, top, p.m);
     EACH_BLOCK open_rhs(b_cursors[block], p, job, rhs, block_start(RHS, column + block * N0, p.n));
     EACH_BLOCK EACH_ROW sums[block * M0 + i] = excess[i] = 0;
@@ -104,13 +113,19 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
         tap = next_run(a_cursor, p, tap);
         later -= left = min(p.run, later);
     }
-    EACH_BLOCK EACH_ROW sums[block * M0 + i] = WITHOUT_EXCESS(sums[block * M0 + i], excess[i]);
+    if (INTEGER) EACH_BLOCK EACH_ROW sums[block * M0 + i] -= excess[i];
 
+    // Found anew, what the epilogue needs holds no registers during the loop. The zero keeps the
+    // compiler from reusing what it found before.
+    if (NEVER_SINKS_VALUES) {
+        column += p.zero, row += p.zero, top = block_start(LHS, row, p.m);
+        job = OPEN_JOB(slice + p.zero);
+    }
     UNROLL for (int i = 0; i < N_BLOCKS * M0; ++i) {
         const int own = column + i / M0 * N0, y = top + i % M0;
         const sum_vec sum = next_sum(sums, N_BLOCKS * M0, i);
         // Found before the test, the lanes make this kernel 1.5 times as fast on NVIDIA.
         const lanes_t lanes = lanes_from(p, block_start(RHS, own, p.n), own);
-        if (own < p.n && y >= row && y < p.m) finish(p, job, sum, y, lanes);
+        if (own < p.n && y >= row && y < p.m) finish(p, job, CORRECTED(sum, y, lanes), y, lanes);
     }
 }

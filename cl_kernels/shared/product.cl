@@ -4,7 +4,7 @@
 // QUANTIZED weights use too.
 //
 // Options, for those two: LHS_SIGNED and RHS_SIGNED; DOT, the device's instruction, from the list
-// below. Quirks: PREFERS_MAD, LACKS_SIGNED_DOT.
+// below. Quirks: PREFERS_MAD, LACKS_SIGNED_DOT, LACKS_MIXED_DOT.
 
 #if INTEGER || QUANTIZED
 
@@ -44,7 +44,6 @@ DEFINE_DOT(DOT_uu, ".u32.u32")
 #elif DOT == DOT_ARM
 #pragma OPENCL EXTENSION cl_arm_integer_dot_product_int8 : enable
 #define DOT_ss(a, b, sum) ((sum) + arm_dot(as_char4(a), as_char4(b)))
-#define DOT_su(a, b, sum) (DOT_ss(a, (b) ^ SIGN_BITS, sum) - DOT_ss(a, SIGN_BITS, 0))
 #define DOT_uu(a, b, sum) ((sum) + (int)arm_dot(as_uchar4(a), as_uchar4(b)))
 #elif DOT == DOT_QCOM
 #pragma OPENCL EXTENSION cl_qcom_dot_product8 : enable
@@ -55,10 +54,24 @@ DEFINE_DOT(DOT_uu, ".u32.u32")
 #define SPELLS_OUT_DOT 1
 #endif
 
-// Whether two signed sides are multiplied as a by b + 128, which is unsigned.
-#if LHS_SIGNED && RHS_SIGNED && !SPELLS_OUT_DOT && (LACKS_SIGNED_DOT || DOT == DOT_QCOM)
-#define OFFSETS_RHS 1
-INLINE int offset_dot(uint a, uint b, int sum) { return DOT_su(a, b ^ SIGN_BITS, sum); }
+// DOT_OF(left_signed, right_signed, a, b, sum) picks among them.
+#define DOT_OF(left, right, a, b, sum) JOIN(DOT_OF_, JOIN(left, right))(a, b, sum)
+#define DOT_OF_11 DOT_ss
+#define DOT_OF_10 DOT_su
+#define DOT_OF_01(a, b, sum) DOT_su(b, a, sum)
+#define DOT_OF_00 DOT_uu
+
+// Where the device lacks this pair of signs, one side takes the other sign. With b flipped, the dot
+// product gains an excess that depends only on a, and is flipped_b_dot(a, 0, 0). With a flipped, it
+// gains A_SHIFT times the sum of b's bytes.
+#define LACKS_DOT (LHS_SIGNED != RHS_SIGNED ? LACKS_MIXED_DOT || DOT == DOT_ARM : LHS_SIGNED && (LACKS_SIGNED_DOT || DOT == DOT_QCOM))
+#if LACKS_DOT && !SPELLS_OUT_DOT
+#define FLIPS_SIGN 1
+#define A_SHIFT (LHS_SIGNED ? 128 : -128)
+#define NOT_0 1
+#define NOT_1 0
+INLINE int flipped_a_dot(uint a, uint b, int sum) { return DOT_OF(JOIN(NOT_, LHS_SIGNED), RHS_SIGNED, a ^ SIGN_BITS, b, sum); }
+INLINE int flipped_b_dot(uint a, uint b, int sum) { return DOT_OF(LHS_SIGNED, JOIN(NOT_, RHS_SIGNED), a, b ^ SIGN_BITS, sum); }
 #endif
 
 INLINE int dot_words(uint a, uint b, int sum)
@@ -66,12 +79,10 @@ INLINE int dot_words(uint a, uint b, int sum)
 #if SPELLS_OUT_DOT
     UNROLL for (int i = 0; i < 4; ++i) sum += BYTE(a, , LHS_SIGNED, i) * BYTE(b, , RHS_SIGNED, i);
     return sum;
-#elif OFFSETS_RHS
-    return offset_dot(a, b, sum) - offset_dot(a, 0, 0);
-#elif LHS_SIGNED && RHS_SIGNED
-    return DOT_ss(a, b, sum);
+#elif FLIPS_SIGN
+    return flipped_b_dot(a, b, sum) - flipped_b_dot(a, 0, 0);
 #else
-    return LHS_SIGNED ? DOT_su(a, b, sum) : RHS_SIGNED ? DOT_su(b, a, sum) : DOT_uu(a, b, sum);
+    return DOT_OF(LHS_SIGNED, RHS_SIGNED, a, b, sum);
 #endif
 }
 

@@ -30,6 +30,10 @@ class KernelQuirks:
     prefers_mad: bool = False
     # The 8-bit dot product has no instruction for two signed operands.
     lacks_signed_dot: bool = False
+    # It has none for one signed and one unsigned operand.
+    lacks_mixed_dot: bool = False
+    # A value that is computed before a loop holds its register, even if it is only used after it.
+    never_sinks_values: bool = False
     # Reading an image without a sampler crashes.
     needs_sampler: bool = False
 
@@ -74,7 +78,7 @@ class Quirks(KernelQuirks):
 
 Row = dict[str, Any]
 
-_MALI: Row = {"lanes": 16, "register_room": "tight"}
+_MALI: Row = {"lanes": 16, "register_room": "tight", "lacks_mixed_dot": True}
 _ADRENO: Row = {
     "threads": 1024,
     "lanes": 64,
@@ -114,6 +118,7 @@ DRIVERS: dict[str, Row] = {
         "spills_indexed_arrays": True,
         "unrolls_counted_loops": True,
         "loads_four_elements": True,
+        "never_sinks_values": True,
     },
     "pocl": {},
 }

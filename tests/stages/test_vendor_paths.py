@@ -1,4 +1,4 @@
-"""Code for Qualcomm's compiler, with stand-ins written from the extension's specification."""
+"""The vendors' 8-bit dot products. Qualcomm's are stand-ins, written from its specification."""
 
 from itertools import product
 
@@ -38,8 +38,20 @@ def test_its_dot_products_never_saturate_below_the_longest_k(rng, a_type, b_type
 
 
 @pytest.mark.phone_features
-def test_the_standard_dot_product_without_its_signed_form(rng, profile, pretend):
-    pretend(**gpu_fields(profile, "adreno7") | {"dot": profile.dot})
-    a, b = random(rng, (7, 100), "int8"), random(rng, (100, 10), "int8")
-    a[0], b[:, 0] = -128, -128
-    assert_product(clgemm.gemm(a, b, config=GemmConfig(m0=3, k0=16, n_blocks=2)), a, b)
+@pytest.mark.parametrize("zero_point", [0, 7])
+@pytest.mark.parametrize(
+    ("family", "a_type", "b_type"),
+    [("adreno7", "int8", "int8"), ("valhall", "uint8", "int8"), ("valhall", "int8", "uint8")],
+)
+def test_signs_that_the_dot_product_lacks(
+    rng, profile, pretend, family, a_type, b_type, zero_point
+):
+    """A zero point brings B's column sums, and with them another way to correct the sums."""
+    if profile.dot == "none":
+        pytest.skip("needs a dot product")
+    pretend(**gpu_fields(profile, family) | {"dot": profile.dot})
+    a, b = random(rng, (7, 100), a_type), random(rng, (100, 10), b_type)
+    a[0], b[:, 0] = np.iinfo(a_type).min, np.iinfo(b_type).max
+    config = GemmConfig(m0=3, k0=16, n_blocks=2)
+    result = clgemm.quantized_gemm(a, b, a_zero_point=zero_point, config=config)
+    np.testing.assert_array_equal(result, (a.astype(int) - zero_point) @ b.astype(int))

@@ -108,7 +108,9 @@ def _packed_tile(profile: Profile, problem: Problem, config: GemmConfig) -> Gemm
     config = replace(config, kernel="reshaped", lhs_transpose=not problem.is_integer)
     panels = replace(config, m0=4, v0=config.h0, lhs_interleave=True)
     if problem.is_integer:
-        return replace(panels, m0=4 if _has_dot(profile) else 2)
+        # Where signs differ and the instruction's cannot, each row takes one more register.
+        offset = profile.quirks.lacks_mixed_dot and problem.dtype != problem.b_dtype
+        return replace(panels, m0=(3 if offset else 4) if _has_dot(profile) else 2)
     # A batch or a split of K takes a few registers more, and a split has too few tiles as it is.
     tiles = ceil_div(problem.m, 8) * ceil_div(problem.n, 8)
     sliced = problem.batch > 1 or _splits(profile, problem, _ROWS * tiles, _SPLIT_DEPTH) > 1

@@ -12,13 +12,12 @@ from clgemm.stages.window import Geometry
 
 
 def _unrolled(profile: Profile, product: Product, config: GemmConfig) -> int:
-    """The blocks of K in one trip of the loop. Only float32's trips are short enough to gain."""
+    """The blocks of K in one trip of the loop. Other types gain little, or spill."""
+    depth = profile.quirks.trip_depth
     is_float32 = product.lhs.dtype == product.rhs.dtype == FLOAT32
     in_buffer = config.kernel != "native" and not config.export_to_image
-    gains = (
-        is_float32 and in_buffer and config.m0 >= 4 and product.k >= 4 * profile.quirks.trip_depth
-    )
-    return max(1, profile.quirks.trip_depth // config.k0) if gains else 1
+    gains = is_float32 and in_buffer and config.m0 >= 4 and product.k >= 4 * depth
+    return max(1, depth // config.k0) if gains else 1
 
 
 class TileBody(Body):
