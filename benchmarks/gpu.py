@@ -132,13 +132,13 @@ def one_row() -> None:
 
 
 def few_rows() -> None:
-    """No product should take longer than one with more rows."""
+    """No product should take longer than one with more rows, beyond the noise of a twentieth."""
     rows = (1, 2, 3, 4, 8, 12, 16, 24, 32, 64)
     for dtype in (*CUDA_TYPES, "int8"):
         work = workload(rows[-1], 4096, 4096, dtype=dtype, packed=True)
         b = work.b()
         gemms = [clgemm.Gemm().configure(work.a[:m], b, out=work.out[:m]) for m in rows]
-        turns = [[device_seconds(gemm.run, BURST) for gemm in gemms] for _ in range(5)]
+        turns = [[device_seconds(gemm.run, BURST) for gemm in gemms] for _ in range(9)]
         times = [median(each) for each in zip(*turns, strict=True)]
         print(
             f"  {dtype:9}", *(f"{m}: {t * 1e6:.1f} us " for m, t in zip(rows, times, strict=True))

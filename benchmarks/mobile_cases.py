@@ -14,6 +14,7 @@ from clgemm.plan.convolution import ConvOptions, FilterForm, Sliding, plan_convo
 from clgemm.plan.products import plan_products
 from clgemm.plan.quantized_convolution import QuantizedConvOptions, plan_quantized_convolution
 from clgemm.plan.requantization import Quantization, QuantizedOptions, plan_quantized_gemm
+from clgemm.plan.winograd import Method
 from clgemm.runtime.plans import Plan
 from clgemm.selection import heuristics
 from clgemm.selection.shape import FORMATS, TYPES, Shape
@@ -84,7 +85,9 @@ def _winograd(profile: Profile) -> Plan:
     layout = heuristics.packing(profile, 64, 64, "float32")
     packing = Packing(layout, layout.layout(64, 64).stride)
     points = dense((36, 64, 64), FLOAT32, "w")._replace(packing=packing)
-    options = ConvOptions(Sliding(padding=_SAME), FilterForm((3, 3, 64, 64), FLOAT32, 4), "relu")
+    options = ConvOptions(
+        Sliding(padding=_SAME), FilterForm((3, 3, 64, 64), FLOAT32, Method(4)), "relu"
+    )
     return plan_convolution(profile, _layer(FLOAT32, FLOAT32, FLOAT32, 1) | {"w": points}, options)
 
 

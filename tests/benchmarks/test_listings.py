@@ -37,3 +37,19 @@ def test_adrenos_repeats_and_nops_count_as_issued():
     report = READERS["freedreno"](IR3)
     assert (report.registers, report.spills, report.occupancy[0]) == (36, 0, 768)
     assert (report.share, report.sizes("load")) == (4 / 10, {64: 1, 128: 1})
+
+
+def _intel(lanes, spills):
+    return f"""Native code for unnamed compute shader
+SIMD{lanes} shader: 4 instructions. 1 loops. {spills}:{spills} spills:fills
+LABEL1:
+mad({lanes})          g9<1>F        g63<8,8,1>F
+add({lanes})          g8<1>D        g8<8,8,1>D
+while({lanes})        JIP:  LABEL1
+"""
+
+
+def test_intel_runs_the_widest_simd_that_does_not_spill():
+    report = READERS["iris"](f"NIR (final form)\n{_intel(8, 0)}{_intel(16, 0)}{_intel(32, 7)}")
+    assert (report.occupancy[0], report.registers, report.spills) == (16, 32, 0)
+    assert report.share == 1 / 3
