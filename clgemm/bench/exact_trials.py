@@ -20,8 +20,7 @@ from clgemm.api.quantized_gemm import quantized_gemm
 from clgemm.bench.verify import Array
 from clgemm.core.dtypes import FLOAT32
 from clgemm.device.profiles import Profile
-from clgemm.plan.winograd import winning_tile
-from clgemm.stages.winograd_filters import TILES
+from clgemm.plan.winograd import METHODS, winning_method
 
 Trial = Callable[[cl.CommandQueue], str | None]  # says what is wrong, if anything
 Trials = Iterator[tuple[str, Trial]]
@@ -108,12 +107,13 @@ def _winograd(channels: int, side: int, queue: cl.CommandQueue) -> str | None:
 
 
 def _winograd_tiles(profile: Profile) -> Trials:
-    """For each size of tile, the smallest layer on which this device takes it."""
-    for tile in TILES:
+    """For each method, the smallest layer on which this device takes it."""
+    for method in METHODS:
         for channels, side in product((128, 512), range(5, 50, 2)):
-            if winning_tile(profile, (1, side, side, channels), channels, FLOAT32) == tile:
+            if winning_method(profile, (1, side, side, channels), channels, FLOAT32) == method:
+                kind = "of a plain filter" if method.plain_filter else "convolution"
                 yield (
-                    f"Winograd convolution, {tile}x{tile} tiles",
+                    f"Winograd {kind}, {method.tile}x{method.tile} tiles",
                     partial(_winograd, channels, side),
                 )
                 break
