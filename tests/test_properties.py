@@ -30,7 +30,8 @@ PAIRS = [
 def gemm_cases(draw, profile, most_unrolled):
     (a_type, b_type), body = draw.choice(PAIRS), draw.choice([None, *BODIES])
     integer, orders = a_type.kind in "iu", [draw.choice(ORDERS) for _ in range(3)]
-    quantized = not integer and (body in ("groups", "rounded") or draw.maybe(0.15))
+    needs_weights = body in ("groups", "rounded", "fragments", "expanded")
+    quantized = not integer and (needs_weights or draw.maybe(0.15))
     format = draw.choice([*QUANTIZERS * 3, *FORMATS]) if quantized else None
     int8_rows = quantized and (body == "rounded" or (body in (None, "groups") and draw.maybe(0.4)))
     b_name = f"{format}{INT8_ROWS}" if int8_rows else format or b_type.name

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from itertools import product
 from math import prod
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from clgemm.api.host import as_numpy
 from clgemm.api.operands import Operand, find_queue, named, new_array, on_device
 from clgemm.api.packed import PackedMatrix, QuantizedMatrix, shard_columns
 from clgemm.core import dtypes
-from clgemm.core.checks import MAX_SIZE, ceil_div, choice_faults, record_faults
+from clgemm.core.checks import MAX_SIZE, ceil_div, choice_faults, flag_faults, record_faults
 from clgemm.core.config import GemmConfig, RhsInfo
 from clgemm.core.errors import ValidationError, refuse
 from clgemm.core.views import (
@@ -30,7 +31,7 @@ from clgemm.device.profiles import Profile
 from clgemm.plan.requantization import plan_column_sums
 from clgemm.plan.reshape import plan_pack
 from clgemm.runtime.engine import engine_of
-from clgemm.runtime.images import image_stride
+from clgemm.runtime.images import WORDS, image_stride
 from clgemm.runtime.ledger import order_of
 from clgemm.selection.choice import choose_packing
 from clgemm.stages.limits import packing_faults
@@ -173,24 +174,25 @@ def _pack_blocks(
     config: Any,
 ) -> QuantizedMatrix:
     """`source` gives a piece's matrices, in the form that `write` takes."""
+    refuse(flag_faults(SimpleNamespace(int8_rows=int8_rows), "int8_rows"))
     engine, (k, n) = engine_of(queue), shape[-2:]
     info = layout_for(engine.profile, shape, format.name, config)
     whole = Panels(format, n, k, info.n0 * info.h0)
-    storage = _Storage(
-        queue, shape, Packing(info, whole.shape[1], format.name), np.dtype(np.uint32)
-    )
-    packed = QuantizedMatrix(storage.shards, shape, storage.packing, int8_rows)
+    words = whole.shape[1]
+    stride = image_stride(words, engine.profile) if info.export_to_image else words
+    storage, fit = _Storage(queue, shape, Packing(info, stride, format.name), WORDS), True
     for piece in storage.pieces(PIECE_BYTES // 2):
         matrices, (view, buffer, *_) = source(piece), piece.target
         panels = whole._replace(n=piece.columns.stop - piece.columns.start)
-        stored = np.empty(panels.shape, np.uint32)
+        stored = np.zeros((panels.shape[0], stride), WORDS)
         for index in np.ndindex(view.shape[:-2]):
-            write(panels, stored, matrices[index], piece.columns.start)
+            fit &= write(panels, stored[:, :words], matrices[index], piece.columns.start)
             offset = view.offset + sum(
                 i * step for i, step in zip(index, view.strides, strict=False)
             )
             cl.enqueue_copy(engine.aside, buffer, stored, dst_offset=offset)
-    return packed
+    packing = storage.packing._replace(fits_float16=fit)
+    return QuantizedMatrix(storage.shards, shape, packing, int8_rows)
 
 
 def _pack_gguf_floats(blocks: Any, name: str, config: Any, queue: Any) -> PackedMatrix:

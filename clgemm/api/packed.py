@@ -57,8 +57,8 @@ class PackedMatrix(Stored):
         """The buffer, or the image, that kernels read."""
         if not (self.info.export_to_image and shard.size):
             return shard.base_data
-        pixel = pixel_size(self.dtype, self.info.layout(self.shape[-1], self.shape[-2]))
-        export = Export("b", self.dtype, 0, self._packing.stride, prod(shard.shape[:-1]), pixel)
+        pixel = pixel_size(shard.dtype, self.info.layout(self.shape[-1], self.shape[-2]))
+        export = Export("b", shard.dtype, 0, self._packing.stride, prod(shard.shape[:-1]), pixel)
         image, copy = make_image(
             shard.context, engine_of(self.queue).profile, export, shard.base_data
         )
@@ -119,7 +119,7 @@ class QuantizedMatrix(PackedMatrix):
         panels = Panels(FORMATS[self.format], n, k, self.info.n0 * self.info.h0)
         for index in np.ndindex(*batch):
             for strip in panels.strips():
-                matrix[index][:, strip] = panels.read(stored[index], strip).T
+                matrix[index][:, strip] = panels.read(stored[index][:, : panels.shape[1]], strip).T
 
     def __repr__(self) -> str:
         options = f"{self.format}, int8_rows={self.int8_rows}"

@@ -73,6 +73,7 @@ def small_configs(profile: Profile) -> Iterator[tuple[Shape, GemmConfig]]:
         Shape(37, 51, 70, dtype="float16"),
         Shape(5, 70, _DEPTH, b_dtype="q8_0", packed=True),
         Shape(5, 70, _DEPTH, b_dtype=f"q8_0{INT8_ROWS}", packed=True),
+        Shape(5, 70, _DEPTH, dtype="float16", b_dtype="q8_0", packed=True),
     )
     for body in BODIES:
         for shape in shapes:

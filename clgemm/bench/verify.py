@@ -44,7 +44,8 @@ class Reference:
     all point one way; the worst-case bound, with K for sqrt(K), lets a dropped term pass.
     """
 
-    def __init__(self, a: Array, b: Array, half_sums: bool = False) -> None:
+    def __init__(self, a: Array, b: Array, half_sums: bool = False, half_b: bool = False) -> None:
+        """`half_b` allows for each element of `b` being rounded to float16 first."""
         m, k, n = *a.shape[-2:], b.shape[-1]
         self.shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), m, n)
         share = FULL_CHECK / (prod(self.shape) * k)
@@ -57,7 +58,7 @@ class Reference:
                 ((..., rows, slice(None)), *_multiply(a[..., rows, :], b)),
                 ((..., columns), *_multiply(a, b[..., columns])),
             ]
-        self.growth = (sqrt(k) + 4) * 2.0**-23
+        self.growth = (sqrt(k) + 4) * 2.0**-23 + (min(1, 4 / sqrt(k)) * 2.0**-11 if half_b else 0)
         self.half_sums = half_sums
 
     def fault(self, result: Array, half_sums: bool | None = None) -> str | None:

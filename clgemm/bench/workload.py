@@ -12,9 +12,10 @@ from clgemm.api.gemm import gemm
 from clgemm.api.pack import pack, pack_gguf
 from clgemm.bench.verify import Array, Reference
 from clgemm.core import dtypes
-from clgemm.core.config import GemmConfig
+from clgemm.core.config import GemmConfig, Problem
 from clgemm.core.errors import DeviceError, ValidationError
 from clgemm.device.discovery import profile_of
+from clgemm.selection.heuristics.quantized_gpu import rounds_to_float16
 from clgemm.selection.shapes import Shape
 from clgemm.weights.formats import BLOCK, format_named, rounds_rows
 from clgemm.weights.samples import random_blocks
@@ -126,7 +127,10 @@ class Workload:
     @cached_property
     def reference(self) -> Reference:
         b = self.b().to_numpy() if self.shape.format else self.host_b
-        return Reference(self.host_a, b, half_sums=self.shape.half_math)
+        shape = self.shape
+        problem = Problem(*shape.sizes, shape.dtype, shape.b_dtype or shape.dtype)
+        half_b = rounds_to_float16(profile_of(self.queue.device), problem)
+        return Reference(self.host_a, b, shape.half_math, half_b)
 
     def blank(self) -> None:
         """Fill the output with values that fail the check, so that a gap cannot pass."""

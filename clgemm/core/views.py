@@ -20,6 +20,7 @@ class Packing(NamedTuple):
     stride: int  # elements between packed rows
     format: str | None = None
     shard_columns: int = MAX_SIZE  # in each buffer, where one cannot hold them all
+    fits_float16: bool = False  # whether quantized weights keep their precision in that type
 
 
 class View(NamedTuple):

@@ -36,6 +36,8 @@ class KernelQuirks:
     never_sinks_values: bool = False
     # Reading an image without a sampler crashes.
     needs_sampler: bool = False
+    # A subnormal float16 may become zero on its way to float32, as the embedded profile allows.
+    flushes_halves: bool = True
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,12 @@ class Quirks(KernelQuirks):
 
 Row = dict[str, Any]
 
-_MALI: Row = {"lanes": 16, "register_room": "tight", "lacks_mixed_dot": True}
+_MALI: Row = {
+    "lanes": 16,
+    "register_room": "tight",
+    "lacks_mixed_dot": True,
+    "flushes_halves": False,
+}
 _ADRENO: Row = {
     "threads": 1024,
     "lanes": 64,
@@ -89,12 +96,19 @@ _ADRENO: Row = {
     "prefers_do_while": True,
     "prefers_mad": True,
     "lacks_signed_dot": True,
+    "converts_bytes": False,
 }
 _PC: Row = {"local_memory": True, "converts_bytes": False, "unit_work": 2**31}
 
 FAMILIES: dict[str, Row] = {
-    "cpu": {"converts_bytes": False, "unit_work": 0, "flush_every": 0, "lends_host_memory": True},
-    "desktop": _PC | {"unit_work": 0},  # NVIDIA's
+    "cpu": {
+        "flushes_halves": False,
+        "converts_bytes": False,
+        "unit_work": 0,
+        "flush_every": 0,
+        "lends_host_memory": True,
+    },
+    "desktop": _PC | {"flushes_halves": False, "unit_work": 0},  # NVIDIA's
     "intel": _PC | {"lanes": 16, "staged_sums": 16},
     "amd": _PC,
     "apple": _PC | {"staged_sums": 32},

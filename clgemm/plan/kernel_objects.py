@@ -97,7 +97,7 @@ def _export(profile: Profile, view: View, rhs: Access) -> tuple[Access, Export]:
             f"b has strides {view.strides}; with export_to_image its rows must be evenly spaced, "
             f"by a multiple of {pixel} elements"
         )
-    refuse(image_faults(view.dtype, stride, batch * rows, profile))
+    refuse(image_faults(view.dtype, stride, batch * rows, profile, pixel))
     export = Export(view.name, view.dtype, rhs.offset, stride, batch * rows, pixel)
     return rhs._replace(offset=0, row=stride, slot=export.image), export
 

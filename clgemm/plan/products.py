@@ -11,10 +11,12 @@ from clgemm.core.views import Packing, dense
 from clgemm.device.profiles import Profile
 from clgemm.layout import Blocked
 from clgemm.plan.builder import Builder
+from clgemm.plan.expansion import Expansion, expansion_pays, plan_expansion
 from clgemm.runtime.images import Export, image_stride, pixel_size
 from clgemm.runtime.launch import PACKED_A
 from clgemm.runtime.plans import Plan
 from clgemm.selection import choice
+from clgemm.selection.heuristics.quantized_gpu import decoding_config
 from clgemm.stages.bodies import BODIES
 from clgemm.stages.epilogue import reduce_stage, reduce_width
 from clgemm.stages.limits import config_faults, longest_chain
@@ -35,18 +37,11 @@ def shard_slot(slot: str, shard: int) -> str:
     return f"{slot}.{shard}" if shard else slot
 
 
-def _own_batch(product: Product, source: Access) -> tuple[int, int]:
-    """The outer and inner count of an operand's matrices. One that the batch shares counts once."""
-    if source.indexed:
-        return 1, product.choices
-    return product.outer if source.outer else 1, product.inner if source.inner else 1
-
-
 def _pack(
     builder: Builder, product: Product, slot: str, layout: Blocked, image: bool = False
 ) -> Access:
     source, extent = (product.lhs, product.m) if slot == PACKED_A else (product.rhs, product.n)
-    outer, inner = _own_batch(product, source)
+    outer, inner = product.matrices(source)
     stride = image_stride(layout.stride, builder.profile) if image else layout.stride
     rows = layout.rows((extent, product.k))
     size, indexed = rows * stride, source.indexed
@@ -77,8 +72,8 @@ def _add_reshapes(builder: Builder, product: Product, config: GemmConfig) -> Pro
         rhs = _pack(
             builder, product, PACKED_B, config.rhs_info.layout(n, k), config.export_to_image
         )
-    if rounds_rows(rhs.format) and config.body == "groups":
-        stage, lhs, words = round_rows_stage(builder.profile, product)
+    if rounds_rows(rhs.format) and BODIES[config.body].reads_rounded_rows and lhs.slot != PACKED_A:
+        stage, lhs, words = round_rows_stage(builder.profile, product, config.m0)
         builder.reserve(PACKED_A, words, lhs.dtype)
         builder.add(stage)
     return product._replace(lhs=lhs, rhs=rhs)
@@ -139,19 +134,26 @@ def _shards(product: Product, packing: Packing | None) -> list[Product]:
         return [product]
     shards = []
     for shard, first in enumerate(range(0, product.n, packing.shard_columns)):
-
-        def moved(access: Access, first: int = first) -> Access:
-            return access._replace(offset=access.offset + first * access.column)
-
         assert product.rhs.slot
         rhs = product.rhs._replace(slot=shard_slot(product.rhs.slot, shard))
         n = min(packing.shard_columns, product.n - first)
-        shards.append(product.with_results(moved)._replace(n=n, rhs=rhs))
+        shards.append(product.columns(first, n)._replace(rhs=rhs))
     return shards
 
 
-def _choose(profile: Profile, product: Product, problem: Problem) -> GemmConfig:
+def _add_expanded(builder: Builder, product: Product, expansion: Expansion) -> None:
+    """A is reshaped once, for all the strips of B."""
+    lhs = _add_reshapes(builder, product._replace(rhs=expansion.rhs), expansion.config).lhs
+    for strip in expansion.add_strips(builder, product):
+        add_multiply(builder, strip._replace(lhs=lhs), expansion.config)
+
+
+def _choose(
+    profile: Profile, product: Product, problem: Problem, packing: Packing | None
+) -> GemmConfig:
     config = choice.choose(profile, problem).config
+    if packing and config.body == "expanded" and not expansion_pays(profile, product, packing):
+        return decoding_config(profile, problem)
     if product.matrix_index.slot and not problem.packed and config.kernel != "native":
         # Packing would copy every matrix that the index could pick.
         tile = {"m0": min(config.m0, 4), "n_blocks": 1} if config.body == "tile" else {}
@@ -173,16 +175,19 @@ def add_products(
     first = products[0]
     problem = first.problem(packing.info if packing else None)
     if config is not None:
-        matrices = prod(_own_batch(first, first.lhs)), prod(_own_batch(first, first.rhs))
+        matrices = prod(first.matrices(first.lhs)), prod(first.matrices(first.rhs))
         refuse(config_faults(profile, problem, config, matrices))
     if not problem.k:
         for product in products:
             builder.add(reduce_stage(profile, product, reduce_width(profile)))
         return
-    config = config or _choose(profile, first, problem)
+    config = config or _choose(profile, first, problem, packing)
     builder.choices.append((problem, config))
     for product in products:
-        add_multiply(builder, product, config)
+        if packing and config.body == "expanded":
+            _add_expanded(builder, product, plan_expansion(profile, product, packing, config))
+        else:
+            add_multiply(builder, product, config)
 
 
 def plan_products(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyopencl as cl
 
 from clgemm.core.checks import round_up
@@ -10,6 +11,7 @@ from clgemm.core.dtypes import FLOAT16, FLOAT32, DType
 from clgemm.device.profiles import Profile
 from clgemm.layout import Blocked
 
+WORDS = np.dtype(np.uint32)  # what quantized weights are stored in
 PIXEL = 4  # elements, except in halves that are read as bits
 _WIDE_PIXEL = 8
 
@@ -48,15 +50,17 @@ def image_stride(stride: int, profile: Profile) -> int:
     return round_up(stride, _WIDE_PIXEL * profile.image_pitch or PIXEL)
 
 
-def image_faults(dtype: DType, stride: int, rows: int, profile: Profile) -> Iterator[str]:
-    if dtype not in (FLOAT32, FLOAT16):
+def image_faults(
+    dtype: DType, stride: int, rows: int, profile: Profile, pixel: int = PIXEL
+) -> Iterator[str]:
+    if dtype not in (FLOAT32, FLOAT16, WORDS):
         yield f"export_to_image=True is not supported for {dtype}; use float32 or float16"
     width, height = profile.max_image
     if not width:
         yield f"export_to_image=True needs images, which {profile.name} does not have"
-    if stride > width * PIXEL or rows > height:
+    if stride > width * pixel or rows > height:
         yield (
-            f"export_to_image=True needs an image of {stride // PIXEL} x {rows} pixels; "
+            f"export_to_image=True needs an image of {stride // pixel} x {rows} pixels; "
             f"{profile.name} allows {width} x {height}"
         )
 
@@ -68,7 +72,7 @@ def make_image(
     if not isinstance(buffer, cl.MemoryObjectHolder):
         buffer = buffer.as_buffer(context)
     kind = cl.channel_type.FLOAT if export.dtype == FLOAT32 else cl.channel_type.HALF_FLOAT
-    if export.pixel == _WIDE_PIXEL:
+    if export.pixel == _WIDE_PIXEL or export.dtype == WORDS:
         kind = cl.channel_type.UNSIGNED_INT32
     shape, size = (export.stride // export.pixel, export.rows), export.dtype.itemsize
     in_place = (

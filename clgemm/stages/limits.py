@@ -6,8 +6,9 @@ from clgemm.core.checks import choice_faults, record_faults
 from clgemm.core.config import GemmConfig, Problem, RhsInfo, rhs_fields
 from clgemm.core.dtypes import BY_NAME, BYTES
 from clgemm.device.profiles import Profile
-from clgemm.runtime.images import image_faults, image_stride
+from clgemm.runtime.images import image_faults, image_stride, pixel_size
 from clgemm.stages.bodies import BODIES
+from clgemm.stages.decoding import panel_image_faults
 from clgemm.stages.storage import WORD
 
 
@@ -29,12 +30,13 @@ def packing_faults(
             f"k0={info.k0} with rhs_transpose={info.transpose} splits words of {dtype}; "
             "use rhs_transpose=True and a k0 of 4, 8 or 16"
         )
-    if info.export_to_image:
-        if dtype not in BY_NAME:
-            yield f"export_to_image=True is not supported for {dtype}; use float32 or float16"
+    if info.export_to_image and dtype not in BY_NAME:
+        yield from panel_image_faults(profile, info, dtype, n, k, batch)
+    elif info.export_to_image:
         layout = info.layout(n, k)
         stride, rows = image_stride(layout.stride, profile), layout.rows((n, k)) * batch
-        yield from image_faults(BY_NAME[dtype], stride, rows, profile)
+        pixel = pixel_size(BY_NAME[dtype], layout)
+        yield from image_faults(BY_NAME[dtype], stride, rows, profile, pixel)
 
 
 def _conflicts(packed: RhsInfo, config: GemmConfig) -> Iterator[str]:

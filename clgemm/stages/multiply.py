@@ -10,7 +10,7 @@ from clgemm.core.dtypes import FLOAT16, INT8
 from clgemm.device.profiles import DOTS, Profile
 from clgemm.runtime.sources import Source
 from clgemm.stages.bodies import BODIES
-from clgemm.stages.decoding import decoding_options
+from clgemm.stages.decoding import DECODING_FILES, decoding_options
 from clgemm.stages.epilogue import EPILOGUE_FILES, Epilogue, multiply_arguments
 from clgemm.stages.product import Access, Product, Split
 from clgemm.stages.storage import STORAGE, WORD, Format, format_of, holds_words, is_across
@@ -50,7 +50,7 @@ def _source(profile: Profile, variant: _Variant) -> Source:
     options["QUANTIZED"], files = bool(variant.quantized), BODIES[variant.body].files
     if variant.quantized:
         options |= decoding_options(profile, variant.quantized)
-        files = ("quantized", *files)
+        files = (*DECODING_FILES, *files)
     options |= variant.extra
     source = Source.of("multiply", (*_SHARED, *files), options)
     dots = variant.epilogue.integer or options.get("INT8_ROWS")

@@ -130,6 +130,20 @@ class Product(NamedTuple):
         out, addend, bias, gate = map(change, (self.out, self.addend, self.bias, self.gate))
         return self._replace(out=out, addend=addend, bias=bias, gate=gate, terms=terms)
 
+    def matrices(self, operand: Access) -> tuple[int, int]:
+        """The outer and inner count of an operand's matrices. A shared one counts once."""
+        if operand.indexed:
+            return 1, self.choices
+        return self.outer if operand.outer else 1, self.inner if operand.inner else 1
+
+    def columns(self, first: int, count: int) -> "Product":
+        """The part that gives these columns of the output. Its `rhs` is still to be replaced."""
+
+        def moved(access: Access) -> Access:
+            return access._replace(offset=access.offset + first * access.column)
+
+        return self.with_results(moved)._replace(n=count)
+
     def without_epilogue(self, out: Access) -> "Product":
         """The bare sums, written to `out`."""
         return self._replace(

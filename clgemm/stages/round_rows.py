@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from clgemm.core.checks import ceil_div
+from clgemm.core.checks import ceil_div, round_up
 from clgemm.core.dtypes import FLOAT32
 from clgemm.device.profiles import Profile
 from clgemm.runtime.launch import PACKED_A
@@ -16,28 +16,28 @@ _BLOCK_WORDS = 12
 
 
 @cache
-def _source(storage: str) -> Source:
-    options: dict[str, int | str] = {"VALUE_T": "float", "SUM_T": "float", "N0": 4}
+def _source(storage: str, m0: int) -> Source:
+    options: dict[str, int | str] = {"VALUE_T": "float", "SUM_T": "float", "N0": 4, "M0": m0}
     return Source.of(
         "round_rows", ("common", "rounding", "round_rows"), options | {"LHS_TYPE": storage}
     )
 
 
-def round_rows_stage(profile: Profile, product: Product) -> tuple[Stage, Access, int]:
-    """The stage, the A that it writes, and that A's size in words."""
+def round_rows_stage(profile: Profile, product: Product, m0: int) -> tuple[Stage, Access, int]:
+    """The stage, the A that it writes for tiles of `m0` rows, and that A's size in words."""
     m, k, source = product.m, product.k, product.lhs
     # A matrix that the batch shares is rounded once.
     outer, inner = product.outer if source.outer else 1, product.inner if source.inner else 1
-    row = ceil_div(k, BLOCK) * _BLOCK_WORDS
-    levels = (outer > 1) * inner * m * row, (inner > 1) * m * row
+    rows, row = round_up(m, m0), ceil_div(k, BLOCK) * _BLOCK_WORDS
+    levels = (outer > 1) * inner * rows * row, (inner > 1) * rows * row
     target = Access(0, row, 1, 0, 0, *levels, PACKED_A, FLOAT32)
     geometry = Geometry(1, 2**14, 0, (1, 1)) if profile.is_cpu else Geometry(1, BLOCK, 0, (32, 2))
     stage = Stage(
-        _source(STORAGE[source.dtype]),
+        _source(STORAGE[source.dtype], m0),
         Product(m, 0, k, outer, inner, source, ABSENT, target).pack(1, geometry.item_columns),
         (source.slot, target.slot),
-        Window.covering(k, m, outer * inner, BLOCK, 1),
+        Window.covering(k, rows, outer * inner, BLOCK, 1),
         geometry,
         BLOCK,
     )
-    return stage, target, outer * inner * m * row
+    return stage, target, outer * inner * rows * row

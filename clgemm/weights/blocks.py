@@ -78,6 +78,18 @@ def are_finite(blocks: Blocks, format: Format) -> Array:
     return np.asarray((blocks.floats & (_SIGN - 1) < 0x7C00).all(axis=0))
 
 
+def fit_float16(blocks: Blocks, format: Format) -> bool:
+    """Whether no weight can move by more than 2**-11 of itself, if it is rounded to float16.
+
+    Weights under float16 scales are multiples of 2**-24, so only a large one can.
+    """
+    if format.exponent_scale:
+        return False
+    factor = 2**format.factor_bits if format.has_header else 1
+    largest = np.uint16((blocks.floats & (_SIGN - 1)).max()).view(np.float16)
+    return bool(float(largest) * factor * 2**format.code_bits <= float(np.finfo(np.float16).max))
+
+
 def weights_in(blocks: Blocks, format: Format) -> Array:
     """float32 [..., depth]."""
     quads, floats, factors = (np.moveaxis(field, 0, -1).copy() for field in blocks)

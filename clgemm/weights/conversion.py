@@ -9,12 +9,13 @@ import numpy as np
 from clgemm.core.checks import choice_faults
 from clgemm.core.config import RhsInfo
 from clgemm.core.errors import ValidationError, refuse
-from clgemm.weights.blocks import Blocks, are_finite, read_blocks, round_blocks
+from clgemm.weights.blocks import Blocks, are_finite, fit_float16, read_blocks, round_blocks
 from clgemm.weights.formats import BLOCK, FORMATS, Array, Format
 from clgemm.weights.panels import GROUP_DEPTH, Panels
 
-# Fills panels from one matrix.
-Writer = Callable[..., None]
+# Fills panels from one matrix, and says whether its weights fit float16. The number is where the
+# panels start in the caller's matrix, for messages.
+Writer = Callable[[Panels, Array, Array, int], bool]
 
 
 def find_format(format: Any, allowed: Collection[str]) -> Format:
@@ -27,10 +28,10 @@ def find_format(format: Any, allowed: Collection[str]) -> Format:
 
 def layout_faults(info: RhsInfo) -> Iterator[str]:
     yield from choice_faults("with quantized weights, n0", info.n0, (4, 8, 16))
-    if info != RhsInfo(info.n0, GROUP_DEPTH, info.h0, True, True):
+    if info != RhsInfo(info.n0, GROUP_DEPTH, info.h0, True, True, info.export_to_image):
         yield (
             f"{info} cannot hold quantized weights; use k0={GROUP_DEPTH}, "
-            "rhs_transpose=True, rhs_interleave=True and export_to_image=False"
+            "rhs_transpose=True and rhs_interleave=True"
         )
 
 
@@ -61,9 +62,8 @@ def _first_not_finite(
     return strip.start + panel * panels.width + column, span.start + run
 
 
-def write_gguf(panels: Panels, stored: Array, rows: Array, first_column: int = 0) -> None:
-    """`first_column` is where these panels start in the caller's matrix, for messages."""
-    format = panels.format
+def write_gguf(panels: Panels, stored: Array, rows: Array, first_column: int) -> bool:
+    format, fit = panels.format, True
     for strip, span in product(panels.strips(), panels.spans()):
         data = np.ascontiguousarray(rows[strip, span.start * format.size : span.stop * format.size])
         blocks = read_blocks(panels.arrange(data, format.size), format)
@@ -74,10 +74,12 @@ def write_gguf(panels: Panels, stored: Array, rows: Array, first_column: int = 0
                 f"use finite scales, and check that the tensor is {format.name}"
             )
         panels.write(stored, strip, span, blocks)
+        fit = fit and fit_float16(blocks, format)
+    return fit
 
 
-def write_quantized(panels: Panels, stored: Array, matrix: Array, first_column: int = 0) -> None:
-    format = panels.format
+def write_quantized(panels: Panels, stored: Array, matrix: Array, first_column: int) -> bool:
+    format, fit = panels.format, True
     for strip, span in product(panels.strips(), panels.spans()):
         columns = matrix[span.start * BLOCK : span.stop * BLOCK, strip].T
         blocks = round_blocks(panels.arrange(columns, BLOCK), format)
@@ -91,3 +93,5 @@ def write_quantized(panels: Panels, stored: Array, matrix: Array, first_column: 
                 f"{format.name} takes no NaN or Inf, only finite weights of magnitude up to {limit}"
             )
         panels.write(stored, strip, span, blocks)
+        fit = fit and fit_float16(blocks, format)
+    return fit

@@ -15,6 +15,8 @@ Array = NDArray[Any]
 BLOCK = 32  # The depths that kernels decode at a time.
 # Ends the name of a format whose products round the rows of A to int8.
 INT8_ROWS = "_a8"
+# Comes before that, where a plan has expanded the weights to codes of 8 bits and float32 scales.
+EXPANDED = "_x8"
 EVERY_BYTE = 0x01010101
 
 
@@ -62,6 +64,16 @@ class Format(NamedTuple):
     @property
     def headers(self) -> int:
         return self.floats if self.has_header else 0
+
+    @property
+    def block_bytes(self) -> int:
+        """Of 32 weights on a device, without their share of a header."""
+        return 4 * self.bits + (2 if self.has_header else 2 * self.floats)
+
+    @property
+    def expanded_words(self) -> int:
+        """Of 32 weights, once they are expanded to 8 bits."""
+        return BLOCK // 4 + self.parts * self.floats
 
     @property
     def factor_bits(self) -> int:
@@ -159,8 +171,12 @@ QUANTIZERS = ("q8_0", "q4_0")  # The formats that `pack` rounds floats to.
 
 
 def format_named(name: str) -> Format:
-    return FORMATS[name.removesuffix(INT8_ROWS)]
+    return FORMATS[name.removesuffix(INT8_ROWS).removesuffix(EXPANDED)]
 
 
 def rounds_rows(name: str | None) -> bool:
     return name is not None and name.endswith(INT8_ROWS)
+
+
+def is_expanded(name: str) -> bool:
+    return name.endswith(EXPANDED + INT8_ROWS)

@@ -23,6 +23,7 @@ def test_a_batch_is_read_through_pixels_of_either_size(queue, rng, dtype, n0, k0
     assert_product(clgemm.gemm(to_device(queue, a), weights, config=config), a, b)
 
 
+@pytest.mark.phone_features
 def test_an_image_lies_over_its_buffer_wherever_the_driver_allows(queue):
     config = clgemm.GemmConfig("reshaped_rhs", export_to_image=True)
     weights = clgemm.pack(np.ones((20, 12), np.float32), config=config, queue=queue)

@@ -3,6 +3,8 @@
 from clgemm.stages.bodies.blocked_body import BlockedBody
 from clgemm.stages.bodies.body import Body
 from clgemm.stages.bodies.dot_body import DotBody
+from clgemm.stages.bodies.expanded_body import ExpandedBody
+from clgemm.stages.bodies.fragments_body import FragmentsBody
 from clgemm.stages.bodies.groups_body import GroupsBody
 from clgemm.stages.bodies.local_body import LocalBody
 from clgemm.stages.bodies.rounded_body import RoundedBody
@@ -19,6 +21,8 @@ BODIES: dict[str, Body] = {
     "rounded": RoundedBody(),
     "local": LocalBody(),
     "tensor": TensorBody(),
+    "fragments": FragmentsBody(),
+    "expanded": ExpandedBody(),
 }
 
 __all__ = ["BODIES", "Body"]

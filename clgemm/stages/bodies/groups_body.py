@@ -1,10 +1,11 @@
 """The body for quantized weights: see cl_kernels/bodies/groups.cl."""
 
 from collections.abc import Iterator
+from math import prod
 
-from clgemm.core.checks import choice_faults, round_up
+from clgemm.core.checks import ceil_div, choice_faults, round_up
 from clgemm.core.config import GemmConfig, Problem
-from clgemm.core.dtypes import BY_NAME, FLOAT32
+from clgemm.core.dtypes import FLOAT32
 from clgemm.device.profiles import Profile
 from clgemm.runtime.launch import PACKED_A, Group
 from clgemm.stages.bodies.body import (
@@ -21,9 +22,10 @@ from clgemm.weights.formats import BLOCK
 
 
 def _is_one_tile(profile: Profile, config: GemmConfig) -> bool:
-    """Bifrost spills the state of loops over tiles, and a group that is never shrunk needs none."""
-    small = config.work_group[0] * config.work_group[1] <= 64
-    return profile.family == "bifrost" and small and not (config.item_rows or config.item_columns)
+    """Mali spills the state of loops over tiles, and a group that is never shrunk needs none."""
+    small = prod(config.work_group) <= min(profile.quirks.roomy_group, profile.max_group)
+    is_tight = profile.quirks.register_room == "tight"
+    return is_tight and small and not (config.item_rows or config.item_columns)
 
 
 class GroupsBody(Body):
@@ -31,7 +33,7 @@ class GroupsBody(Body):
 
     files = ("lanes", "groups")
     lhs_across = False
-    reads_quantized = True
+    reads_images = reads_quantized = reads_rounded_rows = True
     free_knobs = ("split_k", "item_rows", "item_columns")
     knobs = {  # noqa: RUF012
         "m0": range(1, 9),
@@ -43,7 +45,7 @@ class GroupsBody(Body):
     }
 
     def faults(self, profile: Profile, problem: Problem, config: GemmConfig) -> Iterator[str]:
-        if problem.b_dtype in BY_NAME or problem.patches or config.kernel != "reshaped_rhs":
+        if not problem.is_quantized or problem.patches or config.kernel != "reshaped_rhs":
             yield "body='groups' needs a plain a, quantized weights and kernel='reshaped_rhs'"
         across, turns = config.work_group
         yield from choice_faults("with body='groups', work_group's size", across * turns, LANES)
@@ -65,12 +67,20 @@ class GroupsBody(Body):
         lhs, (across, turns) = product.lhs, config.work_group
         # A CPU broadcasts a float from memory, and widens other types a vector at a time.
         run = 4 if not profile.is_cpu else 1 if lhs.dtype == FLOAT32 else profile.vector_width
+        quirks = profile.quirks
+        is_tight = quirks.register_room == "tight" and quirks.folds_pointer_steps
+        decodes_ahead = quirks.unrolls_counted_loops and quirks.register_room == "ample"
         return (
             ("LANES", across * turns),
             ("ACROSS", across),
             ("ONE_TILE", _is_one_tile(profile, config)),
+            ("SLICES", profile.is_cpu or product.batch * config.split_k > 1),
+            ("FENCED", decodes_ahead and lhs.slot != PACKED_A),
+            ("REREADS_WORDS", is_tight and not config.export_to_image),
+            ("ALTERNATES", quirks.local_memory),
             ("ROW_RUN", run if lhs.column == 1 else 1),
             ("INT8_ROWS", lhs.slot == PACKED_A),
+            ("RAGGED_K", lhs.slot != PACKED_A and product.k % BLOCK > 0),
         )
 
     def tile(self, config: GemmConfig) -> tuple[int, int]:
@@ -78,6 +88,9 @@ class GroupsBody(Body):
 
     def depth_step(self, config: GemmConfig) -> int:
         return BLOCK
+
+    def chain(self, config: GemmConfig, depth: int) -> int:
+        return ceil_div(depth, config.work_group[1]) + BLOCK
 
     def widths(
         self, product: Product, config: GemmConfig, lhs_across: bool, rhs_across: bool

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import gguf
 import numpy as np
 import pytest
 
@@ -9,7 +10,9 @@ import clgemm
 from clgemm import GemmConfig, ValidationError
 from clgemm.core.config import Problem
 from clgemm.device.profiles import NAMED_PROFILES
+from clgemm.runtime.images import image_stride
 from clgemm.selection import heuristics
+from clgemm.stages.decoding import panel_words
 from clgemm.stages.limits import config_faults
 from tests.gguf_blocks import FORMATS, dequantize, random_blocks
 from tests.support import BFLOAT16, FLOAT16, Guarded, assert_product, random, to_device
@@ -45,6 +48,7 @@ def test_int8_rows_are_the_only_rounding(rng, format):
     assert_product(clgemm.gemm(a, weights.with_int8_rows(False)), a, dequantize(blocks, format))
 
 
+@pytest.mark.phone_features
 @pytest.mark.parametrize("family", [None, "adreno7"])
 def test_every_scale_loads_exactly_beside_float16_rows(rng, pretend, family):
     if family:
@@ -75,13 +79,14 @@ def test_nothing_past_k_is_read(queue, rng, m, int8_rows, k):
         (11, FLOAT16, "F", True),
     ],
 )
-def test_a_whole_layer(queue, rng, m, dtype, order, int8_rows):
+def test_a_whole_layer(queue, profile, rng, m, dtype, order, int8_rows):
     weights = clgemm.pack(random(rng, (100, 37)), format="q8_0", int8_rows=int8_rows)
     a, c, bias = random(rng, (m, 100), dtype), random(rng, (m, 37), dtype), random(rng, 37)
     terms = {"alpha": 0.5, "beta": 2.0, "bias": bias, "activation": "relu"}
     result = clgemm.gemm(Guarded(queue, a, pad=3, order=order).array, weights, c, **terms)
     assert result.dtype == dtype
-    assert_product(result, rounded(a) if int8_rows else a, weights.to_numpy(), c, **terms)
+    rounds = int8_rows and not profile.has_tensor_cores
+    assert_product(result, rounded(a) if rounds else a, weights.to_numpy(), c, **terms)
 
 
 @pytest.mark.parametrize("int8_rows", [False, True])
@@ -113,6 +118,46 @@ def test_special_rows_spoil_only_themselves(rng, int8_rows):
         assert_product(result, a, weights.to_numpy())
 
 
+@pytest.mark.parametrize(("family", "largest"), [(None, 3e38), ("valhall", 2.0**100)])
+def test_the_largest_rows_do_not_overflow_before_they_are_scaled(pretend, profile, family, largest):
+    if family:
+        pretend(family=family)
+    elif not profile.is_cpu:
+        pytest.skip("only a CPU takes every finite row")
+    weights = clgemm.pack(np.full((64, 20), 1e-3, np.float32), format="q8_0")
+    a = np.full((1, 64), largest, np.float32)
+    assert_product(clgemm.gemm(a, weights), a, weights.to_numpy())
+
+
+@pytest.mark.phone_features
+@pytest.mark.parametrize(("format", "k", "int8_rows"), [("q4_k", 512, True), ("q4_0", 77, False)])
+def test_weights_in_an_image(queue, profile, rng, pretend, format, k, int8_rows):
+    if not profile.max_image[0]:
+        pytest.skip("the device has no images")
+    pretend(family="adreno7")
+    config, a = replace(SIDE_BY_SIDE, export_to_image=True), random(rng, (2, 3, k))
+    if format == "q4_0":
+        weights = clgemm.pack(random(rng, (2, k, 37)), format=format, config=config)
+        b = weights.to_numpy()
+    else:
+        blocks = random_blocks(rng, format, 2 * 37, k).reshape(2, 37, -1)
+        weights = clgemm.pack_gguf(blocks, format, int8_rows=True, config=config)
+        np.testing.assert_array_equal(weights.to_numpy(), b := dequantize(blocks, format))
+    result = clgemm.gemm(to_device(queue, a), weights, config=config)
+    assert_product(result, rounded(a) if int8_rows else a, b)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_adreno_reads_usual_weights_through_an_image_of_their_size(format):
+    adreno = NAMED_PROFILES["adreno-740"]
+    for n, k in (4096, 4096), (4096, 14336), (151936, 2048), (1536, 768):
+        info = heuristics.packing(adreno, n, k, format)
+        words = image_stride(panel_words(format, k, 4 * info.h0), adreno) / (4 * info.h0)
+        depth, size = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[format.upper()]]
+        assert info.export_to_image or k == 768
+        assert not info.export_to_image or 4 * words <= 1.1 * k / depth * size
+
+
 def test_a_gemm_object_rounds_its_current_rows(queue, rng):
     weights = clgemm.pack(random(rng, (64, 20)), format="q4_0", int8_rows=True)
     rows, a = to_device(queue, np.ones((1, 64), np.float32)), random(rng, (1, 64))
@@ -127,10 +172,11 @@ def test_a_gemm_object_rounds_its_current_rows(queue, rng):
     ("format", "int8_rows"), [("q4_k", False), ("q6_k", False), ("iq4_nl", True)]
 )
 def test_the_kernels_of_a_mobile_gpu(queue, rng, pretend, format, int8_rows):
-    pretend(family="valhall")
+    pretend(family="valhall", driver="rusticl")
     blocks, a = random_blocks(rng, format, 37, 768), random(rng, (3, 768))
-    weights = clgemm.pack_gguf(blocks, format, int8_rows=int8_rows, config=SIDE_BY_SIDE)
-    result = clgemm.gemm(to_device(queue, a), weights, config=SIDE_BY_SIDE)
+    config = replace(SIDE_BY_SIDE, m0=2 if int8_rows else 1)
+    weights = clgemm.pack_gguf(blocks, format, int8_rows=int8_rows, config=config)
+    result = clgemm.gemm(to_device(queue, a), weights, config=config)
     assert_product(result, rounded(a) if int8_rows else a, dequantize(blocks, format))
 
 
