@@ -13,7 +13,9 @@ def _tile_pixels(profile: Profile, problem: Problem) -> int:
         return 7 if profile.registers >= 32 else 4
     side = isqrt(problem.k)
     inputs = 3 * problem.depthwise + (side if side**2 == problem.k else 1)
-    return 4 if inputs <= 8 and profile.quirks.register_room != "scarce" else 2
+    # Bytes wait in registers beside the floats that they become.
+    cramped = ("scarce", "tight") if problem.is_integer else ("scarce",)
+    return 4 if inputs <= 8 and profile.quirks.register_room not in cramped else 2
 
 
 def choose(profile: Profile, problem: Problem) -> GemmConfig:
