@@ -3,7 +3,7 @@
 SHAPES names another shape file for the sections `models` and `rotated`.
 """
 
-from figures import ROOT, on_device, race, report, rotating, run_sections  # isort: skip
+from figures import LONG, ROOT, on_device, race, report, rotating, run_sections  # isort: skip
 
 import os
 import sys
@@ -66,13 +66,15 @@ def _against_peers(shapes: list[Shape], rotate: bool) -> None:
     for label, peer, ours, least in (
         ("tuned CLBlast / plain B", "clblast", "plain", None),
         ("allowed time / plain B", "allowed", "plain", 1.0),
-        ("OpenBLAS / plain B", "numpy", "plain", 0.9),
-        ("OpenBLAS / packed B", "numpy", "packed", 1.0),
+        ("OpenBLAS / plain B", "numpy", "plain", 1.2),
+        ("OpenBLAS / packed B", "numpy", "packed", 1.2),
     ):
         for group, mean in means_by_group((s.group, t[peer] / t[ours]) for s, t in rows).items():
             report(f"{label}, {group}{where}", mean, least)
     few = [t["numpy"] / t["packed"] for shape, t in rows if 2 <= shape.m <= 16]
     report(f"OpenBLAS / packed B, 2 to 16 rows{where}", geometric_mean(few), 2.0)
+    ratio, shape = min((t["numpy"] / t["plain"], str(s)) for s, t in rows if t["numpy"] > LONG)
+    report(f"OpenBLAS / plain B, the worst over 50 us, {shape}{where}", ratio, 0.8)
     worst = max(t["plain"] / max(1.05 * t["clblast"], t["clblast"] + 40e-6) for _, t in rows)
     report(f"worst time / (CLBlast's + 5% or 40 us){where}", worst, most=1.0)
 
@@ -83,6 +85,32 @@ def models() -> None:
 
 def rotated() -> None:
     _against_peers([shape for shape in SHAPES if shape.m <= 16], rotate=True)
+
+
+def awkward() -> None:
+    """Products that are all launch, all memory or all edge, against their best form in NumPy."""
+    rng = np.random.default_rng(0)
+    for label, left, right, dtype, new in (
+        ("784x240x40", (784, 40), (40, 240), np.float32, False),
+        ("196x80x184", (196, 184), (184, 80), np.float32, False),
+        ("one row by a plain B", (1, 2048), (2048, 2048), np.float32, False),
+        ("a new result of 56 MB at K = 6", (3500, 6), (6, 4000), np.float32, True),
+        ("8,000 tiny matrices", (8000, 7, 5), (8000, 5, 6), np.float32, False),
+        ("the same in float16", (8000, 7, 5), (8000, 5, 6), np.float16, False),
+        ("3x3 by millions of vectors", (12, 1, 3, 3), (12, 900_000, 3, 1), np.float32, False),
+    ):
+        a, b = (rng.random(shape, np.float32) for shape in (left, right))
+        operands = [cl_array.to_device(queue, x.astype(dtype)) for x in (a, b)]
+        if len(left) == 4:
+            a, b = b[..., 0], a[:, 0].transpose(0, 2, 1)
+        out, host_out = (None, None) if new else (clgemm.gemm(*operands), a @ b)
+        t = race(
+            15,
+            ours=on_device(clgemm.gemm, *operands, out=out),
+            numpy=Contestant(partial(np.matmul, a, b, out=host_out), spins=True),
+        )
+        least = 0.8 if t["numpy"] > LONG else None
+        report(f"OpenBLAS ({t['numpy'] * 1e6:.0f} us) / {label}", t["numpy"] / t["ours"], least)
 
 
 def halves() -> None:
@@ -177,4 +205,4 @@ def reshape() -> None:
 
 
 if __name__ == "__main__":
-    run_sections(models, rotated, halves, programs, encode, epilogue, reshape)
+    run_sections(models, rotated, awkward, halves, programs, encode, epilogue, reshape)

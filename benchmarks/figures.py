@@ -18,6 +18,7 @@ sys.path.insert(0, str(ROOT))
 import clgemm  # noqa: E402
 from clgemm.bench.timer import Contestant, time_interleaved  # noqa: E402
 
+LONG = 50e-6  # Below this, the cost of a launch decides a race against a host library.
 missed: list[str] = []
 
 

@@ -3,7 +3,7 @@
 SEED and CASES in the environment choose the shapes. Use a seed that nothing was tuned to.
 """
 
-from figures import ROOT, on_device, race, report, run_sections  # isort: skip
+from figures import LONG, ROOT, on_device, race, report, run_sections  # isort: skip
 
 import json
 import os
@@ -30,7 +30,6 @@ queue = clgemm.default_queue()
 SEED, CASES = int(os.environ.get("SEED", "1")), int(os.environ.get("CASES", "120"))
 PRIMES = [n for n in range(2, 8192) if all(n % d for d in range(2, int(n**0.5) + 1))]
 MAX_WORK, MAX_ELEMENTS = 2**30, 2**24
-LONG = 200e-6  # Below this, the cost of a launch decides a race against a host library.
 
 
 def random_shapes(least_work: int = 1) -> Iterator[Shape]:
@@ -79,7 +78,7 @@ def peers() -> None:
             numpy[label] = t["numpy"] / t[OURS]
     _worst("tuned CLBlast / gemm", clblast)
     _worst("(tuned CLBlast + 5% or 40 us) / gemm", allowed, 1.0)
-    _worst("OpenBLAS, where over 200 us / gemm", numpy, 0.6)
+    _worst("OpenBLAS, where over 50 us / gemm", numpy, 0.8)
 
 
 def cliffs() -> None:

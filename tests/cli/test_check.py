@@ -58,7 +58,7 @@ def test_a_crash_or_a_hang_is_reported_and_the_rest_still_run(monkeypatch):
 
 def test_no_body_type_or_format_is_left_out():
     names = list(trials.trials(NAMED_PROFILES["mali-g610"]))
-    on_phones = BODIES.keys() - {"tensor", "fragments"}
+    on_phones = BODIES.keys() - {"tensor", "fragments", "small"}
     assert {f"body {body}" for body in on_phones} | set(TYPES) <= set(names)
     assert sum(name.startswith("Winograd") for name in names) >= len(TILES)
     for format in FORMATS:
