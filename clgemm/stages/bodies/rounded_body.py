@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from clgemm.core.checks import ceil_div, round_up
 from clgemm.core.config import GemmConfig, Problem
+from clgemm.device.cpus import PLAIN_OPENCL
 from clgemm.device.profiles import Profile
 from clgemm.runtime.launch import Group
 from clgemm.stages.bodies.body import (
@@ -57,7 +58,9 @@ class RoundedBody(Body):
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
         assert product.rhs.format
         is_wide = format_named(product.rhs.format).code_bits == 8
-        return (("RHS_SIGNED", profile.instructions.arm64 and is_wide),)
+        # It is written for a CPU's dot products, which do not depend on whose rules the device has.
+        on_cpu = profile.is_cpu or profile.instructions != PLAIN_OPENCL
+        return ("RHS_SIGNED", profile.instructions.arm64 and is_wide), ("ON_CPU", on_cpu)
 
     def tile(self, config: GemmConfig) -> tuple[int, int]:
         return config.m0, config.n0

@@ -8,8 +8,9 @@ import pytest
 import clgemm
 from clgemm import GemmConfig, ValidationError
 from clgemm.core.config import Problem
-from clgemm.device.cpus import CpuInstructions
+from clgemm.device.cpus import PLAIN_OPENCL
 from clgemm.selection import heuristics
+from clgemm.stages.bodies.rounded_body import RoundedBody
 from clgemm.stages.limits import config_faults
 from tests.gguf_blocks import dequantize, random_blocks
 from tests.stages.bodies.test_groups import rounded
@@ -61,22 +62,18 @@ def test_rows_too_deep_for_local_memory_are_split(rng, pretend):
 
 @pytest.mark.parametrize(("format", "low", "high"), [("q4_0", -8, 7), ("q8_0", -127, 127)])
 @pytest.mark.parametrize("instructions", ["no dot product", "none", "signed codes"])
-def test_extreme_codes_on_other_cpus(profile, pretend, format, low, high, instructions):
+def test_extreme_codes_on_other_cpus(
+    profile, pretend, monkeypatch, format, low, high, instructions
+):
     if not profile.is_cpu:
         pytest.skip("the instructions are a CPU's")
     older = profile.instructions._replace(byte_dot=False)
-    pretend(
-        instructions={
-            "no dot product": older,
-            "none": CpuInstructions(),
-            "signed codes": CpuInstructions(arm64=True),
-        }[instructions]
-    )
+    pretend(instructions=older if instructions == "no dot product" else PLAIN_OPENCL)
+    if instructions == "signed codes":  # as Arm has them
+        monkeypatch.setattr(RoundedBody, "options", lambda *_: (("RHS_SIGNED", 1),))
     b = np.full((64, 2), high, np.float32)
     b[0::32], b[:, 1] = low, low
-    a = np.repeat(np.float32([127, -127]), [32, 32])[None] * np.repeat([1, 4], 32).astype(
-        np.float32
-    )
+    a = np.repeat(np.float32([[127, -4 * 127]]), 32, axis=1)
     weights = clgemm.pack(b, format=format, int8_rows=True)
     np.testing.assert_array_equal(clgemm.gemm(a, weights), a @ b)
 
