@@ -4,7 +4,7 @@
 // four warps at a time do so with Hopper's wgmma.
 //
 // Options: those four, staging.cl's and ptx.cl's; IN_FLIGHT, the steps of wgmma that may still be
-// running when the next begins; SLICES, off for one matrix in one split, which spares two divisions.
+// running when the next begins.
 
 // Rows of A from `rows` on are filled with zeros. Repeating the last row, as the other bodies do,
 // would send all those copies past the first cache to one bank of the second.
@@ -45,7 +45,6 @@ INLINE void read_fragments(uint (*to)[4], __local uchar *tile, side_t s, int fir
 STAGED void multiply(MULTIPLY_ARGUMENTS)
 {
     __local uchar shared[LOCAL_BYTES] __attribute__((aligned(1024)));
-    if (!SLICES) p.splits = p.inner_batch = 1, p.split_depth = p.k;
     OPEN_TILE();
     UNROLL for (int i = 0; i < LHS_CHUNKS; ++i) SETTLE(a_lines[i]);
     UNROLL for (int i = 0; i < RHS_CHUNKS; ++i) SETTLE(b_lines[i]);

@@ -123,7 +123,6 @@ class TensorBody(StagedBody):
             *staging_options(product, config, sides, memory),
             *zip(("WARP_M", "WARP_N"), _warp_tile(config), strict=True),
             ("STAGES", stages),
-            ("SLICES", product.batch * config.split_k > 1),
             ("MMA_TYPES", f"{a}.{b}"),
             ("WARP_GROUPS", by_groups),
             ("IN_FLIGHT", by_groups and stages > 3),
