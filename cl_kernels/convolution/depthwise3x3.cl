@@ -17,7 +17,8 @@ typedef struct { int rows, count; } bands_t;  // of one image
 typedef struct {
     source_t pixels;  // the first that it sees in row 0 of the input, which may be padding
     bool pads_left, pads_right;
-    float_vec zero_point, weights[3][3];
+    float zero_point;
+    float_vec weights[3][3];
     float_vec sums[3][M0];  // of the next output rows
 } tile_t;
 

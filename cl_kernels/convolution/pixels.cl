@@ -37,16 +37,16 @@ DEFINE_LOAD_NUMBERS(N0)
 
 // What to take off the input's values and the filter's, for the channels from `start`. The host
 // gives such a kernel no sums of rows or columns, so the epilogue takes off nothing more.
-typedef struct { float_vec lhs, rhs; } zero_points_t;
+typedef struct { float lhs; float_vec rhs; } zero_points_t;
 
 INLINE zero_points_t load_zero_points(problem_t p, job_t job, int start)
 {
 #if REQUANTIZE
     const lanes_t lanes = lanes_from(p, start, start);
-    return (zero_points_t){to_real(term_at(job.terms.a_zero, A_ZERO, 0, lanes)),
+    return (zero_points_t){to_real(term_at(job.terms.a_zero, A_ZERO, 0, lanes)).s0,
                            to_real(term_at(job.terms.b_zero, B_ZERO, 0, lanes))};
 #else
-    return (zero_points_t){(float_vec)0, (float_vec)0};
+    return (zero_points_t){0, (float_vec)0};
 #endif
 }
 

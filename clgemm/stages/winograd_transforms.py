@@ -43,11 +43,12 @@ def _stage(
         geometry = Geometry(share, round_up(product.n, n0), 0, (1, 1))
     else:
         geometry = Geometry(1, 1 if is_input else n0, 0, (32, 2))
+    slices = 1 if profile.is_cpu or is_input else tile // 2
     return Stage(
         Source.of("winograd_input" if is_input else "winograd_output", _FILES, options),
         product.pack(geometry.item_rows, geometry.item_columns),
         arguments,
-        replace(Window.covering(product.n, 1, 1, geometry.item_columns, 1), rows=tiles),
+        replace(Window.covering(product.n, 1, slices, geometry.item_columns, 1), rows=tiles),
         geometry,
         geometry.item_columns * (tile + 2) ** 3,
         scaled=not is_input,
