@@ -176,7 +176,10 @@ def _with_sums(builder: Builder, conv: Convolution, matrices: View) -> Convoluti
     if terms and terms.b_zero.slot:
         ones = (b"\1" * inputs).ljust(stored_channels(inputs, dtypes.INT8), b"\0")
         builder.constants[FILTER_OF_ONES] = ones * height * width or b"\0"
-    if terms and terms.a_zero.slot:
+    # A packed filter has its sums already, and they speed up a dot product that lacks these signs.
+    quirks = builder.profile.quirks
+    helps = matrices.packing and (quirks.lacks_mixed_dot or quirks.lacks_signed_dot)
+    if terms and (terms.a_zero.slot or helps):
         sums = column_sums(builder, matrices)
         terms = terms._replace(column_sums=Access(column=1, slot=sums.name, dtype=sums.dtype))
     return conv._replace(terms=terms)

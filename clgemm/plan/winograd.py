@@ -29,11 +29,6 @@ class Method(NamedTuple):
 METHODS = (*map(Method, TILES), Method(4, plain_filter=True))
 
 
-def winning_tile(profile: Profile, outputs: tuple[int, ...], channels: int, dtype: DType) -> int:
-    method = winning_method(profile, outputs, channels, dtype)
-    return method.tile if method else 0
-
-
 def winning_method(
     profile: Profile, outputs: tuple[int, ...], channels: int, dtype: DType
 ) -> Method | None:

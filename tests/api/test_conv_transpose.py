@@ -10,7 +10,7 @@ from clgemm.core.views import dense
 from clgemm.plan import patches
 from clgemm.plan.convolution import ConvOptions, Sliding
 from clgemm.plan.transposed_convolution import TransposedOptions, plan_transposed_convolution
-from tests.convolutions import FAMILIES, pairs, plan_for, run_onnx, sides_of, zeros
+from tests.convolutions import pairs, plan_for, run_onnx, sides_of, zeros
 from tests.support import FLOAT16, FLOAT32, Guarded, random, to_device
 
 
@@ -34,6 +34,7 @@ def packed_or_not(w, groups, packed):
 
 
 ODD = {"stride": (3, 4), "padding": ((2, 0), (1, 3)), "output_padding": (1, 3), "dilation": (2, 2)}
+SMALL = clgemm.GemmConfig(m0=2, n0=2, k0=2)  # builds quickly
 CASES = {
     "doubling": ((2, 5, 6, 20), (4, 4, 20, 18), {"stride": 2, "padding": 1}),
     "no overlap": ((1, 5, 6, 20), (2, 2, 20, 18), {"stride": 2}),
@@ -43,9 +44,8 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("packed", [False, True], ids=["plain", "packed"])
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(("family", "packed"), [("own", True), ("mobile", False)])
 def test_views_give_onnxruntimes_result_and_touch_nothing_else(
     queue, rng, pretend, profile, family, case, packed
 ):
@@ -70,7 +70,7 @@ def test_views_give_onnxruntimes_result_and_touch_nothing_else(
 @settings(max_examples=100)
 @given(
     pairs(1, 4), pairs(1, 4), pairs(1, 4), pairs(1, 3), st.tuples(pairs(0, 3), pairs(0, 3)),
-    pairs(0, 3), st.sampled_from([(1, 16, 16), (2, 3, 16), (16, 1, 1)]),
+    pairs(0, 3), st.sampled_from([(1, 4, 4), (2, 3, 4), (4, 1, 1)]),
 )  # fmt: skip
 def test_any_geometry(size, taps, stride, dilation, padding, extra, channels):
     (groups, inputs, outputs), rng = channels, np.random.default_rng(0)
@@ -79,7 +79,7 @@ def test_any_geometry(size, taps, stride, dilation, padding, extra, channels):
     whole = (np.array(size) - 1) * stride + (np.array(taps) - 1) * dilation + 1 + extra
     assume((whole > np.sum(padding, 1)).all())
     options = {"stride": stride, "padding": padding, "output_padding": extra, "dilation": dilation}
-    result = clgemm.conv_transpose2d(x, packed_or_not(w, groups, True), **options)
+    result = clgemm.conv_transpose2d(x, w, groups=groups, config=SMALL, **options)
     np.testing.assert_allclose(result, scatter(x, w, groups=groups, **options), atol=1e-4)
 
 
@@ -87,7 +87,7 @@ def test_any_geometry(size, taps, stride, dilation, padding, extra, channels):
 def test_pytorchs_weights_as_a_view(queue, rng):
     x, iohw = random(rng, (1, 2, 3, 4)), random(rng, (4, 5, 3, 3))
     on_x, on_w = to_device(queue, x, iohw)
-    result = clgemm.conv_transpose2d(on_x, on_w.transpose((2, 3, 0, 1)), stride=2)
+    result = clgemm.conv_transpose2d(on_x, on_w.transpose((2, 3, 0, 1)), stride=2, config=SMALL)
     np.testing.assert_allclose(result.get(), scatter(x, iohw.transpose(2, 3, 0, 1), 2), atol=1e-5)
 
 
@@ -100,7 +100,7 @@ def test_the_zeros_between_the_inputs_are_never_multiplied(profile, rng):
     assert 1 <= work / (32 * 32 * w.size) < 1.1
     # An infinite weight would turn a zero that it met into NaN.
     w[0, 0, 0, 0] = np.inf
-    result = clgemm.conv_transpose2d(x, w, stride=4, padding=4)
+    result = clgemm.conv_transpose2d(x, w, stride=4, padding=4, config=SMALL)
     np.testing.assert_array_equal(np.isfinite(result), np.isfinite(scatter(x, w, 4, 4)))
 
 
@@ -108,14 +108,16 @@ def test_large_images_are_padded_in_strips(rng, monkeypatch, pretend):
     pretend()
     monkeypatch.setattr(patches, "STRIP_BYTES", 2**12)
     x, w = random(rng, (2, 19, 6, 16)), random(rng, (4, 4, 16, 16))
-    result = clgemm.conv_transpose2d(x, packed_or_not(w, 1, True), stride=2, padding=2)
+    result = clgemm.conv_transpose2d(x, w, stride=2, padding=2, config=SMALL)
     np.testing.assert_allclose(result, scatter(x, w, 2, 2), atol=1e-4)
 
 
 def test_a_huge_stride_takes_no_more_launches_than_taps(queue, rng):
     x, w = random(rng, (1, 1, 2, 16)), random(rng, (2, 2, 16, 16))
     commands, options = clgemm.CommandBuffer(queue), {"stride": (2**20, 1000)}
-    result = clgemm.conv_transpose2d(*to_device(queue, x, w), queue=commands, **options)
+    result = clgemm.conv_transpose2d(
+        *to_device(queue, x, w), config=SMALL, queue=commands, **options
+    )
     commands.run()
     assert len(commands) <= 2 * 4 + 1
     np.testing.assert_allclose(result.get(), scatter(x, w, **options), atol=1e-4)

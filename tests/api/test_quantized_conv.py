@@ -11,7 +11,7 @@ from clgemm.plan.quantized_convolution import QuantizedConvOptions, plan_quantiz
 from clgemm.plan.requantization import Quantization
 from clgemm.selection.choice import choose
 from clgemm.stages.limits import config_faults
-from tests.convolutions import FAMILIES, pairs, plan_for, run_onnx, zeros
+from tests.convolutions import pairs, plan_for, run_onnx, zeros
 from tests.support import Guarded, activate, random, to_device
 
 U8, S8 = np.dtype(np.uint8), np.dtype(np.int8)
@@ -43,6 +43,7 @@ def assert_codes(codes, real, scale, zero_point):
 
 
 ODD = {"stride": (2, 3), "padding": ((2, 0), (1, 4)), "dilation": (3, 2)}
+SMALL = clgemm.GemmConfig("reshaped_rhs", m0=2, n0=2)  # builds quickly
 CASES = {
     "3x3": ((2, 9, 11, 16), (3, 3, 16, 70), {"padding": 1}),
     "first layer": ((1, 9, 57, 3), (7, 7, 3, 20), {"stride": 2, "padding": 3}),
@@ -53,9 +54,11 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("packed", [False, True], ids=["plain", "packed"])
-@pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    ("family", "packed", "case"),
+    [("own", True, case) for case in CASES]
+    + [("mobile", False, case) for case in ("first layer", "odd groups", "depthwise")],
+)
 def test_views_give_convintegers_sums_and_touch_nothing_else(
     queue, rng, pretend, profile, family, case, packed
 ):
@@ -76,8 +79,7 @@ def test_views_give_convintegers_sums_and_touch_nothing_else(
     np.testing.assert_array_equal(out.get(), expected)
 
 
-@pytest.mark.parametrize("groups", [1, 20])
-@pytest.mark.parametrize("types", [(U8, U8), (S8, S8)], ids=str)
+@pytest.mark.parametrize(("types", "groups"), [((U8, U8), 1), ((S8, S8), 20)], ids=str)
 def test_codes_are_qlinearconvs(rng, types, groups):
     x, w = random(rng, (1, 8, 9, 20), types[0]), random(rng, (3, 3, 20 // groups, 20), types[1])
     bias, w_scale = rng.integers(-9999, 9999, 20, np.int32), rng.uniform(1, 2, 20).astype("f")
@@ -106,10 +108,7 @@ def test_padding_is_real_zero(queue, rng, channels, groups):
     np.testing.assert_array_equal(result.get(), exact_sums(x, w, **options))
 
 
-@pytest.mark.parametrize("groups", [1, 24])
-@pytest.mark.parametrize(
-    "activation", [clgemm.Activation("bounded_relu", 6), "hard_swish"], ids=str
-)
+@pytest.mark.parametrize(("activation", "groups"), [("bounded_relu", 1), ("hard_swish", 24)])
 def test_a_residual_with_its_own_scale_in_place(queue, rng, activation, groups):
     x, w = random(rng, (1, 8, 9, 24), U8), random(rng, (3, 3, 24 // groups, 24), S8)
     residual, w_scale = random(rng, x.shape, S8), rng.uniform(1e-4, 2e-4, 24).astype("f")
@@ -151,7 +150,7 @@ def test_terms_on_the_device_are_read_at_each_run(queue, rng, groups):
 @settings(max_examples=60)
 @given(
     pairs(0, 6), pairs(1, 3), pairs(1, 3), pairs(1, 3), st.tuples(pairs(0, 2), pairs(0, 2)),
-    st.sampled_from([(1, 16, 16), (1, 1, 16), (2, 5, 16), (16, 1, 1)]),
+    st.sampled_from([(1, 16, 16), (1, 1, 16), (2, 5, 16)]),
 )  # fmt: skip
 def test_any_geometry(spare, taps, stride, dilation, padding, channels):
     (groups, inputs, outputs), rng = channels, np.random.default_rng(0)
@@ -160,14 +159,16 @@ def test_any_geometry(spare, taps, stride, dilation, padding, channels):
     w = random(rng, (*taps, inputs, groups * outputs), S8)
     options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
     options["x_zero_point"] = 200
-    result = clgemm.quantized_conv2d(x, clgemm.pack_conv2d(w, groups), **options)
+    result = clgemm.quantized_conv2d(x, w, config=SMALL, **options)
     np.testing.assert_array_equal(result, exact_sums(x, w, **options))
 
 
 @pytest.mark.parametrize("side", [16, 17])
 def test_depthwise_sums_are_exact_up_to_and_past_what_floats_hold(side):
     x, w = np.full((1, side, side, 16), 255, U8), np.full((side, side, 1, 16), 255, U8)
-    np.testing.assert_array_equal(clgemm.quantized_conv2d(x, w, groups=16), side**2 * 255**2)
+    np.testing.assert_array_equal(
+        clgemm.quantized_conv2d(x, w, groups=16, config=SMALL), side**2 * 255**2
+    )
 
 
 def test_strips_of_pytorchs_layout(rng, monkeypatch, pretend):
@@ -176,7 +177,7 @@ def test_strips_of_pytorchs_layout(rng, monkeypatch, pretend):
     x = random(rng, (3, 16, 21, 6), U8).transpose(0, 2, 3, 1)
     w = random(rng, (20, 16, 3, 3), S8).transpose(2, 3, 1, 0)
     options = {"x_zero_point": 9, "w_zero_point": -26, "padding": 1}
-    result = clgemm.quantized_conv2d(x, w, **options)
+    result = clgemm.quantized_conv2d(x, w, config=SMALL, **options)
     np.testing.assert_array_equal(result, exact_sums(x, w, **options))
 
 

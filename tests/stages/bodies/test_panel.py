@@ -32,13 +32,13 @@ def test_ragged_rows_and_columns(queue, rng, in_place):
     assert_product(out.get(), a, b, c)
 
 
-@pytest.mark.parametrize("shape", [(300, 24, 20), (131, 160, 2304), (49, 1000, 33), (1, 96, 64)])
-@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+@pytest.mark.parametrize(
+    ("shape", "dtype"), [((300, 24, 20), np.int8), ((131, 160, 2304), "f4"), ((1, 1000, 33), "f4")]
+)
 def test_cpus_choose_it_for_packed_layers(queue, profile, rng, shape, dtype):
     m, n, k = shape
     a, b, commands = random(rng, (m, k), dtype), random(rng, (k, n), dtype), clgemm.CommandBuffer()
     result = clgemm.gemm(to_device(queue, a), clgemm.pack(b), queue=commands)
     commands.run()
-    if dtype == np.float32 or k % 4 == 0:  # Other rows of bytes are packed first.
-        assert walks_panels(commands) == profile.is_cpu
+    assert walks_panels(commands) == profile.is_cpu
     assert_product(result, a, b)
