@@ -1,6 +1,7 @@
 """CI also runs the whole of `clgemm check`, on the embedded device."""
 
 import json
+from dataclasses import replace
 from importlib import import_module
 
 import numpy as np
@@ -10,7 +11,7 @@ from click.testing import CliRunner
 from clgemm.bench import exact_trials, trials
 from clgemm.cli import main
 from clgemm.device.profiles import NAMED_PROFILES
-from clgemm.plan.winograd import TILES
+from clgemm.plan.winograd import METHODS
 from clgemm.selection.shape import TYPES, Shape
 from clgemm.stages.bodies import BODIES
 from clgemm.weights.formats import FORMATS
@@ -57,10 +58,12 @@ def test_a_crash_or_a_hang_is_reported_and_the_rest_still_run(monkeypatch):
 
 
 def test_no_body_type_or_format_is_left_out():
-    names = list(trials.trials(NAMED_PROFILES["mali-g610"]))
-    on_phones = BODIES.keys() - {"tensor", "fragments", "small"}
-    assert {f"body {body}" for body in on_phones} | set(TYPES) <= set(names)
-    assert sum(name.startswith("Winograd") for name in names) >= len(TILES)
+    phone = NAMED_PROFILES["mali-g610"]
+    nvidia = replace(phone, family="desktop", nvidia_capability=80, local_bytes=48 * 1024)
+    devices = phone, nvidia, replace(phone, family="cpu", vector_width=16, registers=32)
+    names = {name for device in devices for name in trials.trials(device)}
+    assert {f"body {body}" for body in BODIES} | set(TYPES) <= names
+    assert sum(name.startswith("Winograd") for name in names) == len(METHODS)
     for format in FORMATS:
         rows = {name.split()[-1] for name in names if name.startswith(f"{format},")}
         assert rows >= {"float32", "int8"}
