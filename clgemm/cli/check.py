@@ -99,12 +99,12 @@ def check(timeout: int, device: str | None, as_json: bool) -> None:
     with Isolated(_Runner, all_devices().index(found)) as child:
         for name, trial in trials(profile).items():
             # The name comes first, so that it is there to read if the whole machine locks up.
-            say(f"{name:<36}", nl=False)
+            say(f"{name:<39} ", nl=False)
             wrong, failure = attempt(trial)
             faults[name] = wrong or failure
             say(_verdict(faults[name]))
         limits, faults["probes"] = attempt(measure_limits)
-        say(f"{'probes':<36}{_verdict(faults['probes'])}")
+        say(f"{'probes':<39} {_verdict(faults['probes'])}")
         for shape in timed_shapes(limits) if limits else ():
             speed, failure = attempt(partial(measure_speed, shape, limits))
             speeds.append(speed or Speed(shape, fault=failure))
