@@ -11,6 +11,9 @@ from clgemm.stages.bodies.panel_walk import MAX_PANEL_DEPTH
 
 # The time of a multiply-add in a panel of so many vectors. Narrow tiles load more for each.
 _COSTS = {4: 1.0, 5: 1.01, 3: 1.02, 2: 1.1, 1: 1.4}
+_BLOCKED_WORK = (
+    2**32
+)  # From here, blocks of K are a tenth faster than fetching panels for each strip.
 _MOST_ITEM = 2**16  # rows or columns that a config can give one work-item
 _SHARED_ROWS = 64  # From here, a core has enough arithmetic to hide its fetching all the weights.
 
@@ -45,6 +48,8 @@ def _most_rows(profile: Profile, blocks: int) -> int:
 def walks_panels(profile: Profile, problem: Problem) -> bool:
     info, k, dtype = problem.packed, problem.k, problem.b_dtype
     if not (info and problem.a_order == "row" and suits(profile, k, dtype)):
+        return False
+    if problem.m * problem.n * _depth(k, dtype) >= _BLOCKED_WORK:
         return False
     in_panels = info == replace(cpu.packing(profile, problem.n, k, dtype), h0=info.h0)
     return in_panels and _most_rows(profile, info.h0) >= 4
