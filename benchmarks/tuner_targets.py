@@ -1,6 +1,6 @@
 """Measure the tuner against its targets. docs/tuning.md gives the method and the figures.
 
-scripts/python benchmarks/tuner_targets.py networks [--budget SECONDS] [NAMES...]
+scripts/python benchmarks/tuner_targets.py networks [--budget SECONDS] [--mali] [NAMES...]
 scripts/python benchmarks/tuner_targets.py rehearsal [--seconds SECONDS] [--proper] [NAMES...]
 scripts/python benchmarks/tuner_targets.py sweep FOLDER    # slow: it builds 300 programs
 scripts/python benchmarks/tuner_targets.py search FOLDER [--poor] [SHAPES...]
@@ -138,6 +138,11 @@ def exit_status(_: object) -> None:
     sys.exit(bool(missed))
 
 
+def take_malis_rules() -> None:
+    exec(AS_MALI, {})
+    isolation.BOOT = AS_MALI + isolation.BOOT
+
+
 def speedup(ours: clgemm.CommandBuffer, theirs: clgemm.CommandBuffer) -> float:
     contestants = {side: Contestant(side.run, side.queue.finish) for side in (ours, theirs)}
     timings = time_interleaved(contestants, turn=0.02, rounds=11)
@@ -154,8 +159,11 @@ def show(results: Sequence[clgemm.tuner.Result]) -> None:
 @main.command()
 @click.argument("names", nargs=-1, type=click.Choice([*NETWORKS, *EXAMPLES]))
 @click.option("--budget", default=10.0)
-def networks(names: Sequence[str], budget: float) -> None:
+@click.option("--mali", is_flag=True, help="Start from a Mali's rules, so that there is a gain.")
+def networks(names: Sequence[str], budget: float, mali: bool) -> None:
     """Tune each network, record it anew, and race the two recordings."""
+    if mali:
+        take_malis_rules()
     queue = clgemm.default_queue()
     for name in names or NETWORKS:
         with empty_database():
@@ -193,8 +201,7 @@ def rehearsal(
     # An engine keeps the profile that it first met. This one has a model with no entries.
     engine_of(right).profile = replace(device_profile(), model="untuned")
     if not proper:
-        exec(AS_MALI, {})
-        isolation.BOOT = AS_MALI + isolation.BOOT
+        take_malis_rules()
     context = cl.Context([right.device])
     wrong = cl.CommandQueue(context)
     with empty_database() as empty:
