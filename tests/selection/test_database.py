@@ -87,6 +87,16 @@ def test_a_file_of_format_1_still_opens():
     )
 
 
+def test_a_file_of_format_2_opens_whole():
+    _, records = database.read(FORMAT_1.with_name("tuning-format-2.json"))
+    entries = [Entry.from_record(record) for record in records]
+    assert [(entry.shape, entry.calibration, entry.rules) for entry in entries] == [
+        (Shape(784, 192, 9, depthwise=1), True, "cpu"),
+        (Shape(784, 128, 1152, packed=True, patches=384), True, "cpu"),
+    ]
+    assert [entry.to_record() for entry in entries] == records
+
+
 def test_a_file_of_format_1_keeps_every_entry_when_it_is_added_to(tmp_path):
     path = tmp_path / "old.json"
     path.write_bytes(FORMAT_1.read_bytes())
