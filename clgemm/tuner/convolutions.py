@@ -27,6 +27,8 @@ def _filter_shape(shape: Shape) -> tuple[int, int, int, int]:
         height = _squarest(shape.k)
         return height, shape.k // height, 1, shape.n
     height = shape.k // shape.patches
+    if height > _WIDEST_FILTER and (side := isqrt(height)) ** 2 == height:
+        return side, side, shape.patches, shape.n
     # Each pixel has whole words of 8-bit channels.
     unit = height * WORD if BY_NAME[shape.dtype] in BYTES else height
     width = height if height <= _WIDEST_FILTER and shape.patches % unit == 0 else 1
@@ -49,7 +51,10 @@ class ConvolutionWorkload(Workload):
         self.groups, rows = n if shape.depthwise else 1, _squarest(m)
         # A filter of one pixel has patches only where it skips some pixels.
         self.stride = shape.depthwise or (2 if height == 1 else 1)
-        sides = (rows - 1) * self.stride + height, (m // rows - 1) * self.stride + width
+        # A filter's row is several runs where the patches reach into padding.
+        self.padding = (height - 1) // 2 if width > 1 and channels == shape.patches else 0
+        reaches = (rows - 1) * self.stride + height, (m // rows - 1) * self.stride + width
+        sides = (reach - 2 * self.padding for reach in reaches)
         rng = np.random.default_rng(shape.sizes)
         self._a = random_values(rng, (images, *sides, channels * self.groups), shape.dtype)
         self._b = random_values(rng, (k, n), shape.weights)
@@ -65,7 +70,7 @@ class ConvolutionWorkload(Workload):
 
     def multiply(self, b: Any, config: GemmConfig | None, queue: Any) -> None:
         options: dict[str, Any] = {"stride": self.stride, "groups": self.groups}
-        options |= {"config": config, "queue": queue}
+        options |= {"padding": self.padding, "config": config, "queue": queue}
         if self.a.dtype in BYTES:
             quantized_conv2d(self.a, b, out=self.out, **options)
         else:
@@ -73,7 +78,9 @@ class ConvolutionWorkload(Workload):
 
     @cached_property
     def reference(self) -> Reference:
-        windows = sliding_window_view(self._a, self.filter_shape[:2], axis=(1, 2))
+        border = (self.padding, self.padding)
+        padded = np.pad(self._a, ((0, 0), border, border, (0, 0)))
+        windows = sliding_window_view(padded, self.filter_shape[:2], axis=(1, 2))
         patches = windows[:, :: self.stride, :: self.stride].transpose(0, 1, 2, 4, 5, 3)
         # One product for each group.
         a = patches.reshape(-1, self.shape.k, self.groups).transpose(2, 0, 1)

@@ -52,9 +52,14 @@ def test_convolutions_and_each_run_of_a_command_buffer_are_recorded(queue, profi
     with clgemm.record_shapes() as shapes:
         for _ in range(3):
             commands.run()
-    assert (shapes, shapes[0].count) == ([Shape(30, 24, 72, packed=True, patches=24)], 3)
+    (shape,) = shapes
+    assert (str(shape), shape.storage, shape.count) == (
+        "30x24x72",
+        "float32, packed, convolution",
+        3,
+    )
     (call,) = commands.recording.calls
-    assert problem_for(profile, shapes[0]) == call.executable.plan.choices[0][0]
+    assert problem_for(profile, shape) == call.executable.plan.choices[0][0]
 
 
 def test_the_file_stays_where_it_was_named_and_survives_a_full_disk(tmp_path, monkeypatch, queue):

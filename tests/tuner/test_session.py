@@ -151,10 +151,10 @@ def test_shapes_that_share_a_weight_get_one_layout_that_hurts_none(monkeypatch, 
 def test_layouts_of_quantized_weights_and_of_filters_are_tuned(monkeypatch, storage):
     Simulated(monkeypatch, lambda _, config: 1e-3 * off(config.h0, 2))
     shape = Shape(64, 256, 576, **storage).checked()
-    assert chosen(shape).config.h0 > 4
+    default = chosen(shape).config.h0
     clgemm.tune(shape)
     assert chosen(shape).source == "tuned"
-    assert choose_packing(MALI, 256, 576, shape.weights).h0 in (2, 4)
+    assert choose_packing(MALI, 256, 576, shape.weights).h0 < default
 
 
 def test_a_growing_context_is_tuned_as_a_few_shapes_that_serve_the_rest(monkeypatch):

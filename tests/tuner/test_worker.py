@@ -69,6 +69,7 @@ def test_the_child_ends_when_the_tuner_is_gone(queue, profile):
     [
         Shape(30, 24, 72, 2, packed=True, patches=24),
         Shape(30, 24, 8, patches=8),
+        Shape(30, 24, 72, packed=True, patches=8),
         Shape(30, 24, 9, depthwise=2),
         Shape(30, 24, 36, dtype="uint8", b_dtype="int8", packed=True, patches=12),
         Shape(1, 64, 256, b_dtype="q4_k", packed=True),
