@@ -71,17 +71,15 @@ INLINE uint row_word(const tile_t *t, int field, int i)
     return words[index % 4];
 }
 
-INLINE int row_total(const tile_t *t, int part, int i)
-{
-    if (PARTS == 1) return row_word(t, 11, i);
-    return part ? row_word(t, 11, i) - row_word(t, 5, i) : row_word(t, 5, i);
-}
+// A part's scale and total follow the last of its codes.
+INLINE uint row_scale(const tile_t *t, int part, int i) { return row_word(t, part == PARTS - 1 ? 10 : 4, i); }
+INLINE uint row_total(const tile_t *t, int part, int i) { return row_word(t, part == PARTS - 1 ? 11 : 5, i); }
 
 typedef struct { int_vec dots[N_BLOCKS][M0]; } partial_t;
 
 INLINE void start_part(const tile_t *t, partial_t *s, int part)
 {
-    EACH_SUM s->dots[j][i] = ZERO_CODE && !FLIP ? -ZERO_CODE * row_total(t, part, i) : 0;
+    EACH_SUM s->dots[j][i] = ZERO_CODE && !FLIP ? -ZERO_CODE * (int)row_total(t, part, i) : 0;
 }
 
 INLINE void add_quad(tile_t *t, partial_t *s, int quad)
@@ -97,11 +95,11 @@ INLINE void add_quad(tile_t *t, partial_t *s, int quad)
 INLINE void end_part(tile_t *t, const partial_t *s, int part)
 {
     float scale[M0], total[M0];
-    EACH_ROW scale[i] = as_float(row_word(t, part == PARTS - 1 ? 10 : 4, i));
-    EACH_ROW total[i] = HAS_OFFSET ? row_total(t, part, i) : 0;
+    EACH_ROW scale[i] = as_float(row_scale(t, part, i));
+    EACH_ROW total[i] = HAS_OFFSET ? as_float(row_total(t, part, i)) : 0;
     EACH_VECTOR {
         const scales_t scales = own_scales(t->b[j], part);
-        EACH_ROW add_scaled(t, j, i, scales, to_floats(s->dots[j][i]) * scale[i], total[i] * scale[i]);
+        EACH_ROW add_scaled(t, j, i, scales, to_floats(s->dots[j][i]) * scale[i], total[i]);
     }
     if (part == PARTS - 1) t->a[0] = step_on(t->a[0], t->a_step, ROW_STEPS);
 }
@@ -137,7 +135,7 @@ INLINE float_vec unscaled_at(block_t block, int depth)
 INLINE float_vec unscaled_at(block_t block, int depth) { return levels_in(codes_at(block, depth / 4), depth % 4); }
 #else
 // The unit is so small that a block's sum of finite rows cannot overflow.
-#define LEVEL_UNIT (SCALES_SUMS && SCALE_TYPE == F16 && !HAS_OFFSET && ON_CPU ? 1.0f / (32 << CODE_BITS) : 1)
+#define LEVEL_UNIT (ON_CPU && SCALE_TYPE == F16 ? 1.0f / (32 << CODE_BITS) : 1)
 INLINE float_vec unscaled_at(block_t block, int depth)
 {
     // In the mantissa of `base`, a code reads as base + code * LEVEL_UNIT, with no conversion.
@@ -163,7 +161,7 @@ INLINE void add_depth(tile_t *t, partial_t *s, int depth)
     }
     EACH_ROW s->totals[i] += s->a[i][depth % ROW_RUN];
     EACH_VECTOR {
-        const float_vec levels = unscaled_at(t->b[j], depth);
+        const float_vec levels = SCALES_SUMS ? unscaled_at(t->b[j], depth) : levels_in(codes_at(t->b[j], depth / 4), depth % 4);
         const float_vec b = SCALES_SUMS ? levels : weights_of(s->scales[j], levels);
         sum_vec *sums = SCALES_SUMS ? s->dots[j] : t->sums[j];
         EACH_ROW sums[i] = multiply_add(sums[i], s->a[i][depth % ROW_RUN], b);

@@ -1,10 +1,11 @@
 // Rounds the rows of A to int8 for groups.cl. A work-item takes p.item_columns depths of one row.
 //
 // Each half of a block of 32 depths becomes six words: four of codes, the block's float scale, and
-// the int sum of the block's codes so far. Depths past K are zero.
+// the total of the part that ends there. That is the int sum of its codes, or with HAS_OFFSET the
+// float sum of its rounded values. Depths past K are zero.
 //
-// Options: LHS_TYPE; M0, the rows of a tile. Their words are interleaved, so that one load serves
-// several rows. The last row fills the last tile.
+// Options: LHS_TYPE; PARTS and HAS_OFFSET, of the weights; M0, the rows of a tile. Their words are
+// interleaved, so that one load serves several rows. The last row fills the last tile.
 __kernel void round_rows(problem_t p, source_t restrict source, __global uint *restrict target)
 {
     const int first_k = p.first_column + get_global_id(0) * p.item_columns;
@@ -19,8 +20,10 @@ __kernel void round_rows(problem_t p, source_t restrict source, __global uint *r
         vstore4(block.codes[0], 0, words);
         vstore4(block.codes[1], 0, words + 6);
         words[4] = words[10] = as_uint(block.scale);
-        words[5] = block.sums[0];
-        words[11] = block.sums[0] + block.sums[1];
+        UNROLL for (int i = 0; i < 2; ++i) {
+            const int total = PARTS == 1 ? block.sums[0] + block.sums[1] : block.sums[i];
+            words[6 * i + 5] = HAS_OFFSET ? as_uint(total * block.scale) : (uint)total;
+        }
         UNROLL for (int i = 0; i < 12; ++i) target[(k / 32 * 12 + i) * M0] = words[i];
     }
 }

@@ -123,6 +123,12 @@ INLINE uint pick_bytes(uint low, uint high, uint order)
 byte_vec pshufb(byte_vec table, byte_vec indices) INTRINSIC("pshuf.b.512", "avx2.pshuf.b", "ssse3.pshuf.b.128");
 #endif
 
+INLINE uchar entry_at(uint index)
+{
+    const uint low = index < 4 ? TABLE_0 : TABLE_1, high = index < 12 ? TABLE_2 : TABLE_3;
+    return (index < 8 ? low : high) >> 8 * index;  // OpenCL takes a shift modulo 32.
+}
+
 INLINE word_vec look_up(word_vec indices)
 {
 #if X86_DOTS
@@ -136,6 +142,15 @@ INLINE word_vec look_up(word_vec indices)
     UNROLL for (int i = 0; i < N0; ++i) {
         const uint order = pick_bytes(words[i] | words[i] >> 4, 0, 0x4420), low = order & 0x7777;
         words[i] = pick_bytes(pick_bytes(TABLE_0, TABLE_1, low), pick_bytes(TABLE_2, TABLE_3, low), order >> 1 & 0x4444 | 0x3210);
+    }
+    return vload_vec(0, words);
+#elif !ON_CPU
+    // Lane by lane, since Mesa spends three instructions on a choice between vectors.
+    uint words[N0];
+    vstore_vec(indices, 0, words);
+    UNROLL for (int i = 0; i < N0; ++i) {
+        const uchar4 index = as_uchar4(words[i]);
+        words[i] = as_uint((uchar4)(entry_at(index.x), entry_at(index.y), entry_at(index.z), entry_at(index.w)));
     }
     return vload_vec(0, words);
 #else

@@ -109,14 +109,10 @@ def _most_rows(profile: Profile, problem: Problem) -> int:
 def _on_mobile(profile: Profile, problem: Problem, base: GemmConfig) -> GemmConfig:
     (m, n, k, batch), quirks = problem.sizes, profile.quirks
     m0 = _tile_rows(m, _most_rows(profile, problem))
-    # A lone row's loads serve more columns, where there are registers and columns to spare.
-    vectors = 2 if m == 1 and quirks.register_room == "ample" and n >= 2048 else 1
-    base = replace(base, n_blocks=vectors)
-    items = ceil_div(n, vectors * base.n0) * ceil_div(m, m0) * batch
+    items = ceil_div(n, base.n0) * ceil_div(m, m0) * batch
     wanted = min(ceil_div(profile.cores * 1024, items), ceil_div(k, 4 * BLOCK))
     # Turns inside a group need no second launch. Sixteen items side by side read 256 bytes.
-    sums = m0 * vectors * base.n0
-    room = min(profile.max_group, quirks.roomy_group, profile.local_bytes // (4 * sums))
+    room = min(profile.max_group, quirks.roomy_group, profile.local_bytes // (4 * m0 * base.n0))
     turns = 1 << max(1, min(wanted, room // 16)).bit_length() - 1
     group = max(16, 64 // turns), turns
     return replace(base, m0=m0, work_group=group, split_k=max(1, min(wanted // (2 * turns), 64)))
