@@ -135,7 +135,7 @@ INLINE float_vec unscaled_at(block_t block, int depth)
 INLINE float_vec unscaled_at(block_t block, int depth) { return levels_in(codes_at(block, depth / 4), depth % 4); }
 #else
 // The unit is so small that a block's sum of finite rows cannot overflow.
-#define LEVEL_UNIT (ON_CPU && SCALE_TYPE == F16 ? 1.0f / (32 << CODE_BITS) : 1)
+#define LEVEL_UNIT (ON_CPU && SCALES_SUMS && SCALE_TYPE == F16 ? 1.0f / (32 << CODE_BITS) : 1)
 INLINE float_vec unscaled_at(block_t block, int depth)
 {
     // In the mantissa of `base`, a code reads as base + code * LEVEL_UNIT, with no conversion.
@@ -161,7 +161,7 @@ INLINE void add_depth(tile_t *t, partial_t *s, int depth)
     }
     EACH_ROW s->totals[i] += s->a[i][depth % ROW_RUN];
     EACH_VECTOR {
-        const float_vec levels = SCALES_SUMS ? unscaled_at(t->b[j], depth) : levels_in(codes_at(t->b[j], depth / 4), depth % 4);
+        const float_vec levels = unscaled_at(t->b[j], depth);
         const float_vec b = SCALES_SUMS ? levels : weights_of(s->scales[j], levels);
         sum_vec *sums = SCALES_SUMS ? s->dots[j] : t->sums[j];
         EACH_ROW sums[i] = multiply_add(sums[i], s->a[i][depth % ROW_RUN], b);

@@ -18,6 +18,7 @@ from clgemm.weights.panels import GROUP_DEPTH
 
 # The fewest rows for which expanding the weights pays for writing them and reading them back.
 _MOBILE_ROWS, _DESKTOP_ROWS, _TENSOR_ROWS = 48, 96, 129
+_TABLE_ROWS = 8  # A mobile GPU takes ten instructions to look a code up.
 _MOST_PADDING = 1.02  # An image's rows may be this much longer than its panels.
 
 
@@ -137,7 +138,7 @@ def _expands(profile: Profile, problem: Problem) -> bool:
         return rounds_to_float16(profile, problem)
     if profile.quirks.local_memory:  # Its tiles of int8 rows are tall enough to hide the decoding.
         return problem.m >= _DESKTOP_ROWS and not expands_to_int8(profile, problem)
-    return problem.m >= _MOBILE_ROWS
+    return problem.m >= (_TABLE_ROWS if format_named(problem.b_dtype).levels else _MOBILE_ROWS)
 
 
 def choose(profile: Profile, problem: Problem) -> GemmConfig:

@@ -18,7 +18,7 @@ from clgemm.stages.bodies.body import (
 from clgemm.stages.bodies.dot_body import LANES
 from clgemm.stages.product import Product
 from clgemm.stages.window import Geometry
-from clgemm.weights.formats import BLOCK
+from clgemm.weights.formats import BLOCK, format_named
 
 
 def _is_one_tile(profile: Profile, config: GemmConfig) -> bool:
@@ -70,6 +70,8 @@ class GroupsBody(Body):
         quirks = profile.quirks
         is_tight = quirks.register_room == "tight" and quirks.folds_pointer_steps
         decodes_ahead = quirks.unrolls_counted_loops and quirks.register_room == "ample"
+        if profile.is_cpu and config.m0 == 1:  # PoCL's compiler does too, where there are offsets.
+            decodes_ahead = format_named(str(product.rhs.format)).has_offset
         return (
             ("LANES", across * turns),
             ("ACROSS", across),
