@@ -1,5 +1,5 @@
 // The NVIDIA instructions of the tensor body. The PTX manual gives each one's fragment layout.
-// Option: MMA_TYPES, A's and B's types as PTX writes them.
+// Options: MMA_TYPES, A's and B's types as PTX writes them; INTEGER; WARP_GROUPS, as in tensor.cl.
 
 #define TEXT_(x) #x
 #define TEXT(x) TEXT_(x)

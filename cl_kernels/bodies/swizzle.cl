@@ -1,6 +1,8 @@
 // Where the tensor body keeps (x, k) in a tile. A tile is cut into panels of up to 128 contiguous
 // bytes, each laid out as clgemm.layout.TensorOpMultiplicand. Stacked chunks get panels of one chunk:
 // a copy runs at half speed unless each 128 bytes of its source land in one line.
+//
+// Options: staging.cl's; INTEGER; WARP_GROUPS, as in tensor.cl.
 
 #define BYTES (INTEGER ? 4 : 2)
 #define DEPTH (32 / BYTES)  // of one instruction

@@ -115,12 +115,12 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
     }
     if (INTEGER) EACH_BLOCK EACH_ROW sums[block * M0 + i] -= excess[i];
 
-    // Found anew, what the epilogue needs holds no registers during the loop. The zero keeps the
-    // compiler from reusing what it found before.
-    if (NEVER_SINKS_VALUES) {
-        column += p.zero, row += p.zero, top = block_start(LHS, row, p.m);
-        job = OPEN_JOB(slice + p.zero);
-    }
+#if NEVER_SINKS_VALUES && REQUANTIZE
+    // Found anew, the addresses of all its terms hold no registers during the loop. The zero keeps
+    // the compiler from reusing what it found before.
+    column += p.zero, row += p.zero, top = block_start(LHS, row, p.m);
+    job = OPEN_JOB(slice + p.zero);
+#endif
     UNROLL for (int i = 0; i < N_BLOCKS * M0; ++i) {
         const int own = column + i / M0 * N0, y = top + i % M0;
         const sum_vec sum = next_sum(sums, N_BLOCKS * M0, i);

@@ -2,6 +2,8 @@
 //
 // The buffers are STREAMS parts of `length` vectors of WIDTH floats. A work-item takes `count`
 // vectors of each part, `step` apart: neighbours on a CPU, interleaved with other items' on a GPU.
+//
+// Options: COPY, STREAMS and WIDTH.
 
 #define VECTOR_OF(width) float##width
 #define VECTOR(width) VECTOR_OF(width)

@@ -53,10 +53,6 @@ class Profile:
         return self.family == "cpu"
 
     @property
-    def is_adreno(self) -> bool:
-        return self.family.startswith("adreno")
-
-    @property
     def driver_family(self) -> str:
         """Whose compiler it has: "mesa", "pocl", or the "vendor" of the hardware."""
         return driver_family(self.driver)
@@ -88,8 +84,7 @@ class Profile:
     @cached_property
     def build_options(self) -> str:
         """What every program for this device is built with."""
-        mesa = f"-DON_MESA={self.driver_family == 'mesa':d}"
-        return f"{self.quirks.build_options} {self.instructions.build_options} {mesa}"
+        return f"{self.quirks.build_options} {self.instructions.build_options}"
 
 
 # What `validate` assumes when it is given no device: only the kernels' own limits apply.

@@ -95,6 +95,12 @@ def test_weights_go_to_an_image_only_where_it_needs_no_copy_and_fits():
     assert not mobile.packing(replace(adreno, image_pitch=0), 64, 64, "float32").export_to_image
 
 
+def test_a_pixel_holds_eight_halves():
+    adreno = named_profile("adreno-740")
+    assert mobile.packing(adreno, 2560, 9728, "float16").export_to_image
+    assert not mobile.packing(adreno, 2560, 9728, "float32").export_to_image
+
+
 def test_nothing_is_packed_that_could_not_be_allocated():
     gpu = replace(named_profile("mali-g610"), max_allocation=4 * 1023 * 1023)
     assert chosen(gpu, Shape(1000, 1023, 1023)).kernel == "native"
