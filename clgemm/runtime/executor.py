@@ -92,6 +92,14 @@ def commands_of(call: Call, buffers: dict[str, Any], own_kernels: bool) -> Itera
         yield kernel, global_size, local_size
 
 
+def _queue_of(event: cl.Event) -> cl.CommandQueue | None:
+    try:
+        return event.command_queue
+    except cl.LogicError:
+        # Intel's runtime disowns a queue that its user has released. Releasing it flushed it.
+        return None
+
+
 def _outstanding(run: Run, events: Iterable[cl.Event]) -> Events:
     """The events to tell the queue of. Another queue starts only once it is flushed."""
     waiting: dict[cl.Event, None] = {}
@@ -100,7 +108,7 @@ def _outstanding(run: Run, events: Iterable[cl.Event]) -> Events:
             if type(event) not in _OWN_EVENTS:
                 # pyopencl blocks when the event of an unfinished copy from the host is dropped.
                 LEDGER.hold(run, [event])
-            other = event.command_queue
+            other = _queue_of(event)
             if other is not None and other.int_ptr == run.order:
                 continue
             if other is not None and other != run.queue:
