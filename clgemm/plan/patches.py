@@ -265,14 +265,15 @@ def add_convolution(builder: Builder, conv: Convolution) -> None:
         return
     if 0 not in x.shape and _add_unpadded(builder, conv, matrices):
         return
-    columns, inside = (
-        across.reach(conv.out.shape[2]),
-        (down._replace(before=0), across._replace(before=0)),
-    )
+    columns = across.reach(conv.out.shape[2])
     pixel = conv.groups * stored_channels(conv.filter_shape[2], x.dtype) * x.dtype.itemsize
     for image, images, row, rows in _strips(down, conv.out, columns * pixel):
         strip = conv.part(0, image, images).part(1, row, rows)
         axes = down._replace(before=down.before - row * down.stride), across
         source = strip._replace(x=x.part(0, image, images), axes=axes)
         frame = add_frame(builder, source, down.reach(strip.out.shape[1]), columns)
+        inside = (
+            down._replace(size=frame.shape[1], before=0),
+            across._replace(size=columns, before=0),
+        )
         _add_multiply(builder, strip._replace(x=frame, axes=inside), matrices)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 import clgemm
 from clgemm.core.config import Problem
+from clgemm.core.views import dense
 from clgemm.device.profiles import NAMED_PROFILES, named_profile
 from clgemm.plan import convolution, patches
 from clgemm.runtime.engine import engine_for, forget_plans
@@ -79,6 +80,13 @@ def test_the_depthwise_layers_of_mobile_networks(queue, rng, shape, padding, str
     operands = (Guarded(queue, values, pad=1).array for values in (x, w, bias))
     clgemm.conv2d(*operands, activation="relu", out=out.array, **options)
     assert_convolution(out.get(), x, w, bias, activation="relu", **options)
+
+
+def test_a_row_of_the_filter_is_one_run_of_the_padded_copy():
+    views = {"x": dense((1, 9, 9, 3), FLOAT32, "x"), "w": dense((7, 7, 3, 8), FLOAT32, "w")}
+    options = convolution.ConvOptions(convolution.Sliding(padding=((3, 3), (3, 3))))
+    plan = convolution.plan_convolution(named_profile("mali-g610"), views, options)
+    assert [problem.patches for problem, _ in plan.choices] == [21]
 
 
 def test_any_config_suits_narrow_groups(rng):
