@@ -189,7 +189,7 @@ INLINE void end_part(tile_t *t, const partial_t *s, int part)
 }
 #endif
 
-// Mesa's Adreno compiler decodes a whole block while it waits for the rows, and then spills. With
+// Some compilers decode a whole block while they wait for the rows, and then spill. With
 // FENCED, tests that always pass cut the block into four, and no compiler moves work across them.
 INLINE void add_block(tile_t *t, problem_t p)
 {

@@ -5,9 +5,9 @@ from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
-from clgemm.core import dtypes
 from clgemm.core.checks import choice_faults
 from clgemm.core.config import GemmConfig, Problem
+from clgemm.core.dtypes import FLOAT16
 from clgemm.device.profiles import Profile
 from clgemm.stages.bodies.body import PLANNER_KNOBS, Options, local_memory_faults, register_faults
 from clgemm.stages.bodies.staged_body import (
@@ -18,7 +18,7 @@ from clgemm.stages.bodies.staged_body import (
     staging_faults,
     staging_options,
 )
-from clgemm.stages.bodies.tensor_body import _PTX_TYPES, WARP
+from clgemm.stages.bodies.tensor_body import WARP
 from clgemm.stages.product import Product
 from clgemm.weights.formats import BLOCK, Format, format_named
 
@@ -106,7 +106,7 @@ class FragmentsBody(StagedBody):
         staging = _Staging.of(profile, format_named(str(product.rhs.format)), config)
         rows, weights = sides_of(product, config, 8)
         rows = rows if rows.along_k else rows._replace(width=1, along_k=True)
-        name = _PTX_TYPES[dtypes.NAMES[product.lhs.dtype]]
+        name = "f16" if product.lhs.dtype == FLOAT16 else "bf16"
         return (
             *staging_options(product, config, (rows, weights), staging.memory),
             ("STAGES", staging.stages),

@@ -18,7 +18,7 @@ from clgemm.stages.bodies.body import (
 from clgemm.stages.bodies.dot_body import LANES
 from clgemm.stages.product import Product
 from clgemm.stages.window import Geometry
-from clgemm.weights.formats import BLOCK, format_named
+from clgemm.weights.formats import BLOCK, Format, format_named
 
 
 def _is_one_tile(profile: Profile, config: GemmConfig) -> bool:
@@ -26,6 +26,16 @@ def _is_one_tile(profile: Profile, config: GemmConfig) -> bool:
     small = prod(config.work_group) <= min(profile.quirks.roomy_group, profile.max_group)
     is_tight = profile.quirks.register_room == "tight"
     return is_tight and small and not (config.item_rows or config.item_columns)
+
+
+def _decodes_too_far_ahead(profile: Profile, format: Format, config: GemmConfig) -> bool:
+    """Whether the compiler would hold more decoded weights than it has registers for."""
+    if profile.is_cpu:
+        return config.m0 == 1 and format.has_offset
+    is_heavy = format.bits > 4 and format.has_header and format.has_offset
+    return profile.quirks.unrolls_counted_loops and (
+        profile.quirks.register_room == "ample" or is_heavy
+    )
 
 
 class GroupsBody(Body):
@@ -64,25 +74,22 @@ class GroupsBody(Body):
         return Geometry(rows, columns, 0, (across * turns, 1), mode)
 
     def options(self, profile: Profile, product: Product, config: GemmConfig) -> Options:
-        lhs, (across, turns) = product.lhs, config.work_group
+        lhs, (across, turns), quirks = product.lhs, config.work_group, profile.quirks
+        int8_rows, format = lhs.slot == PACKED_A, format_named(str(product.rhs.format))
         # A CPU broadcasts a float from memory, and widens other types a vector at a time.
         run = 4 if not profile.is_cpu else 1 if lhs.dtype == FLOAT32 else profile.vector_width
-        quirks = profile.quirks
         is_tight = quirks.register_room == "tight" and quirks.folds_pointer_steps
-        decodes_ahead = quirks.unrolls_counted_loops and quirks.register_room == "ample"
-        if profile.is_cpu and config.m0 == 1:  # PoCL's compiler does too, where there are offsets.
-            decodes_ahead = format_named(str(product.rhs.format)).has_offset
         return (
             ("LANES", across * turns),
             ("ACROSS", across),
             ("ONE_TILE", _is_one_tile(profile, config)),
             ("SLICES", profile.is_cpu or product.batch * config.split_k > 1),
-            ("FENCED", decodes_ahead and lhs.slot != PACKED_A),
+            ("FENCED", not int8_rows and _decodes_too_far_ahead(profile, format, config)),
             ("REREADS_WORDS", is_tight and not config.export_to_image),
             ("ALTERNATES", quirks.local_memory),
             ("ROW_RUN", run if lhs.column == 1 else 1),
-            ("INT8_ROWS", lhs.slot == PACKED_A),
-            ("RAGGED_K", lhs.slot != PACKED_A and product.k % BLOCK > 0),
+            ("INT8_ROWS", int8_rows),
+            ("RAGGED_K", not int8_rows and product.k % BLOCK > 0),
         )
 
     def tile(self, config: GemmConfig) -> tuple[int, int]:

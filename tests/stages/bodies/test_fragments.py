@@ -10,6 +10,8 @@ from clgemm.runtime import sources
 from tests.gguf_blocks import dequantize, random_blocks
 from tests.support import BFLOAT16, FLOAT16, Guarded, assert_product, random
 
+pytestmark = pytest.mark.phone_features  # CI runs these on Intel's runtime.
+
 # Written from the PTX manual's account of each instruction. A sub-group stands for a warp.
 STAND_IN = r"""
 #undef STAGED
