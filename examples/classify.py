@@ -62,9 +62,15 @@ class Network:
 
     def __call__(self, pixels: NDArray[np.float32]) -> NDArray[np.float32]:
         """The logits of each image."""
-        self.pixels.set(pixels, async_=True)
+        queue, out = self.queue, self.tensors[OUTPUT]
+        pixels = np.ascontiguousarray(pixels, np.float32).reshape(self.pixels.shape)
+        logits = np.empty(out.shape, np.float32)
+        # Dropping a copy's event waits for it, so both are held until the one wait at the end.
+        copies = [cl.enqueue_copy(queue, self.pixels.data, pixels, is_blocking=False)]
         self.commands.run()
-        return self.tensors[OUTPUT].get()[:, 0, 0]
+        copies.append(cl.enqueue_copy(queue, logits, out.data, is_blocking=False))
+        queue.finish()
+        return logits[:, 0, 0]
 
     def quantization(self, name: str) -> Quantization:
         return Quantization()
