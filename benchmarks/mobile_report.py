@@ -35,6 +35,14 @@ SHARE_TARGETS = {
     for sums in ("float32", "half math")
 }
 PRODUCT_TARGETS = {("mali-g610", f"convolution, {x}"): 2.0 for x in ("int8", "uint8")}
+for _weights in "q8_0", "q4_0", "q4_k", "q6_k":
+    for _case, _least in {
+        f"large, {_weights}": (0.65, 0.65),
+        f"large, {_weights}_a8": (2.0, 1.2),
+        f"one row, {_weights}": (0, 0) if _weights == "q6_k" else (0.33, 0.28),
+        f"one row, {_weights}_a8": (0, 0) if _weights == "q6_k" else (1.0, 0),
+    }.items():
+        PRODUCT_TARGETS["mali-g610", _case], PRODUCT_TARGETS["adreno-740", _case] = _least
 ARM_TARGET = 2.0  # times the best of Arm's kernels, on a Mali-G610 under Mesa
 HEADERS = ("Case", "Config", "Registers", "Spills", "Threads", "Group", "Loop", "Multiply-adds")
 HEADERS += ("Products", "Loads", "Missed", "Listing")
