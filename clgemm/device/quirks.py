@@ -111,7 +111,7 @@ FAMILIES: dict[str, Row] = {
     "desktop": _PC | {"flushes_halves": False, "unit_work": 0},  # NVIDIA's
     "intel": _PC | {"lanes": 16, "staged_sums": 16},
     "amd": _PC,
-    "apple": _PC | {"staged_sums": 32},
+    "apple": _PC | {"staged_sums": 32, "emulates_dot": True},
     "midgard": {"threads": 256, "lanes": 16, "unit_work": 2**26},
     "bifrost": _MALI | {"threads": 384, "roomy_group": 64, "spills_early": True},
     "valhall": _MALI | {"threads": 1024, "prefers_images": True, "unit_work": 2**29},

@@ -95,9 +95,11 @@ def packing(profile: Profile, n: int, k: int, dtype: str) -> RhsInfo:
     return RhsInfo(4, 4, 32 // BY_NAME[dtype].itemsize, transpose=False, interleave=True)
 
 
-def local_tiles(profile: Profile) -> list[Tile]:
+def _local_tiles(profile: Profile, problem: Problem) -> list[Tile]:
     """Those that the GPU's registers hold: benchmarks/mobile_report.py checks each for spills."""
     most = profile.quirks.staged_sums
+    if problem.is_integer and profile.quirks.emulates_dot:  # Each byte takes a register.
+        most //= 2
     tiles = LOCAL_TILES if most >= 64 else LOCAL_TILES + _COMPACT_TILES
     return [
         tile for tile in tiles if tile.config.m0 * tile.config.n0 * tile.config.n_blocks <= most
@@ -150,7 +152,7 @@ def choose(profile: Profile, problem: Problem) -> GemmConfig:
     on_tensor_cores = has_tensor_cores(profile, problem)
     layouts = _layouts(profile, problem, on_tensor_cores)
     tensor_tiles = _tensor_tiles(profile, problem) if on_tensor_cores else ()
-    for tiles in (tensor_tiles, local_tiles(profile)):
+    for tiles in (tensor_tiles, _local_tiles(profile, problem)):
         # Where memory is the limit, the model would let a needlessly tall tile win a near tie.
         heights = [tile.config.item_rows for tile in tiles]
         tallest = min((rows for rows in heights if rows >= problem.m), default=problem.m)
