@@ -115,8 +115,8 @@ def _reads_b_whole(problem: Problem, config: GemmConfig, report: Report) -> bool
 def _misses(gpu: str, result: Result) -> Iterator[str]:
     (case, problem, config, *_), report = result, result.main.report
     if not report:
-        # Apple's no-op driver cannot upload a kernel's constants, and Mesa then gives up.
-        stopped = "export failed" in result.main.listing.read_text()
+        # Apple's and VideoCore's no-op drivers cannot upload a kernel's constants.
+        stopped = "export failed" in result.main.listing.read_text().lower()
         yield "needs a real driver" if stopped else "does not compile"
     if not (report and report.loop and case.is_default):
         return
