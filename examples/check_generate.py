@@ -24,7 +24,7 @@ KINDS = "Q8_0", "Q4_0", "Q4_K_M", "Q5_K_M", "IQ4_XS"
 TEXTS = generate.PROMPT, " Größe, 大小 and 🦙: it's 3.14159!\n\n\tdef f(x):  \r\n    return x**2  "
 ANSWER = 32
 FLOAT_ERROR = 2e-3  # Both sides keep keys and values in float16, whose step is 1e-3.
-ROUNDING_ERROR = 1.5  # times llama.cpp's. Any change in the order of sums moves either by a fifth.
+ROUNDING_ERROR = 1.25  # times llama.cpp's own
 
 
 def smollm2(kind: str) -> Path:

@@ -1,4 +1,6 @@
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import pyopencl as cl
@@ -31,7 +33,7 @@ def test_no_include_path_reaches_the_driver(tmp_path):
     """Arm's rejects the quoted one that pyopencl adds when its folder has a space in its name."""
     folder = tmp_path / "my packages"
     shutil.copytree(Path(cl.__file__).parent, folder / "pyopencl")
-    builds = run_python(SPY, PYTHONPATH=folder).splitlines()
+    builds = run_python(SPY, PYTHONPATH=os.pathsep.join([str(folder), *sys.path])).splitlines()
     assert builds
     for options in builds:
         assert "-DM0=1" in options

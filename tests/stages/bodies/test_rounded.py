@@ -30,9 +30,16 @@ SMALL_ITEMS = GemmConfig(
 )
 
 
+def without_ties(a):
+    """OpenCL's division may be 2.5 ulp off, so a value halfway between two codes can get either."""
+    runs = a.reshape(-1, 32)
+    steps = runs / np.abs(runs).max(axis=1, keepdims=True) * 127
+    return np.where(np.abs(steps % 1 - 0.5) < 1e-4, 0, runs).reshape(a.shape)
+
+
 @pytest.mark.parametrize("format", ["q5_0", "q2_k"])
 def test_a_prompt(queue, rng, format):
-    blocks, a = random_blocks(rng, format, 109, 512), random(rng, (131, 512))
+    blocks, a = random_blocks(rng, format, 109, 512), without_ties(random(rng, (131, 512)))
     weights, out = (
         clgemm.pack_gguf(blocks, format, int8_rows=True),
         Guarded.empty(queue, (131, 109), pad=1),
