@@ -2,9 +2,12 @@
 // of the output in register tiles of M0 x (N_BLOCKS * N0), and K in blocks of p.depth_block.
 //
 // STAGE_RHS copies each block of B to local memory as dense panels of value_t, and STAGE_LHS each
-// strip of A. That packs, widens, turns and dequantizes inside the launch, while the data is in
+// strip of A. That packs, widens, transposes and dequantizes inside the launch, while the data is in
 // cache. Without them the tile reads the operands in place. Sums wait in local memory between
 // blocks of K. The host sizes `cache`: sums, then panels, then the strip.
+//
+// Options: M0, N0, N_BLOCKS, STAGE_LHS and STAGE_RHS; QUANTIZED, for a B that quantized.cl decodes;
+// WALKS_PANELS, which takes the loop nest of panel.cl in place of the one here.
 
 #define TILE_COLUMNS (N_BLOCKS * N0)
 #define TILE_VECTORS (M0 * N_BLOCKS)
@@ -27,27 +30,26 @@
 #define UNROLL_DEPTH NO_UNROLL
 #endif
 
-// Vectors of three are padded to four in memory, on the host's side of the count too.
 typedef struct {
-    source_t a[M0], b[N_BLOCKS][N0];
-    __local const value_t *strip;
+    source_t a[M0], b[N_BLOCKS][N0];  // the operands in place
+    __local const value_t *strip;     // and staged
     __local const value_vec *panel;
     int first_k, end_k;
-    sum_t start[M0];
-    source_t ahead;
+    sum_t start[M0];  // what each row's sums start from
+    source_t ahead;   // the next address to prefetch, and how far that moves for each k
     long ahead_step;
 } tile_t;
 
-INLINE value_vec load_rhs_vec(problem_t p, const source_t *lines, int offset)
+INLINE value_vec load_rhs_vec(problem_t p, const source_t *pointers, int offset)
 {
 #if INTEGER
     if (RHS_TYPE == BITS8) {  // a plain B, whose words are spread over four rows
         value_vec words = 0;
-        UNROLL for (int i = 0; i < 4; ++i) words |= load_vec(lines[0] + offset + i * (p.rhs.column >> 2), BITS8, false) << 8 * i;
+        UNROLL for (int i = 0; i < 4; ++i) words |= load_vec(pointers[0] + offset + i * (p.rhs.column >> 2), BITS8, false) << 8 * i;
         return words;
     }
 #endif
-    return load_slice_vec(lines, offset);
+    return load_slice_vec(pointers, offset);
 }
 
 // Adds one block of K to `rows` x `blocks` vectors of sums. Both are constants at each call.
@@ -136,16 +138,16 @@ INLINE void stage_block(__local value_vec *to, problem_t p, source_t rhs, int co
         UNROLL for (int j = 0; j < GROUP_DEPTH; ++j) to[j * N_BLOCKS] = weights_at(&group, j);
     }
 #else
-    source_t lines[N0];
-    locate_block(lines, RHS, p.rhs, rhs, block_start(RHS, column, p.n), p.n);
+    source_t pointers[N0];
+    locate_block(pointers, RHS, p.rhs, rhs, block_start(RHS, column, p.n), p.n);
 #if SQUARE_BLOCKS && RHS_K_STEP == 1
     for (; k + K0 <= end_k; k += K0, to += K0 * N_BLOCKS) {
-        value_vec turned[K0];
-        load_turned(turned, RHS, lines, depth_offset(RHS, p.rhs, p, k));
-        UNROLL for (int j = 0; j < K0; ++j) to[j * N_BLOCKS] = turned[j];
+        value_vec transposed[K0];
+        load_transposed(transposed, RHS, pointers, depth_offset(RHS, p.rhs, p, k));
+        UNROLL for (int j = 0; j < K0; ++j) to[j * N_BLOCKS] = transposed[j];
     }
 #endif
-    for (; k < end_k; ++k, to += N_BLOCKS) *to = load_rhs_vec(p, lines, depth_offset(RHS, p.rhs, p, k));
+    for (; k < end_k; ++k, to += N_BLOCKS) *to = load_rhs_vec(p, pointers, depth_offset(RHS, p.rhs, p, k));
 #endif
 }
 
@@ -179,15 +181,15 @@ INLINE void finish_tile(problem_t p, job_t job, __local const sum_vec *saved, in
 // Spreads the fetch of B's next block over this one's tiles: some take one cache line at each k.
 INLINE void aim_prefetch(tile_t *t, problem_t p, source_t rhs, int pass, int column, int first_column)
 {
-    const int line = 64 / size_of(RHS_TYPE), width = p.item_columns / TILE_COLUMNS;
-    const int x = RHS_X_STEP == 1 ? column + pass * line : first_column;
-    const int k = RHS_X_STEP == 1 ? 0 : (pass * width + (column - first_column) / TILE_COLUMNS) * line;
-    source_t lines[N0];
+    const int cache_line = 64 / size_of(RHS_TYPE), width = p.item_columns / TILE_COLUMNS;
+    const int x = RHS_X_STEP == 1 ? column + pass * cache_line : first_column;
+    const int k = RHS_X_STEP == 1 ? 0 : (pass * width + (column - first_column) / TILE_COLUMNS) * cache_line;
+    source_t pointers[N0];
     t->ahead = rhs;
     t->ahead_step = 0;
-    if (QUANTIZED || (RHS_X_STEP == 1 ? pass * line >= TILE_COLUMNS : RHS_GROUP || k >= p.depth_block)) return;
-    locate_block(lines, RHS, p.rhs, rhs, block_start(RHS, x, p.n), p.n);
-    t->ahead = AT(lines[0], RHS_TYPE, depth_offset(RHS, p.rhs, p, t->end_k) + k);
+    if (QUANTIZED || (RHS_X_STEP == 1 ? pass * cache_line >= TILE_COLUMNS : RHS_GROUP || k >= p.depth_block)) return;
+    locate_block(pointers, RHS, p.rhs, rhs, block_start(RHS, x, p.n), p.n);
+    t->ahead = AT(pointers[0], RHS_TYPE, depth_offset(RHS, p.rhs, p, t->end_k) + k);
     t->ahead_step = (long)size_of(RHS_TYPE) * (RHS_X_STEP == 1 ? depth_step(RHS, p.rhs) : p.rhs.row);
 }
 

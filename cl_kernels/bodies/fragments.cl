@@ -23,12 +23,12 @@
 #define EACH_COLUMN_TILE UNROLL for (int j = 0; j < N_BLOCKS; ++j)
 
 // Rows past the edge are zeros. Every group reading the last row over again would queue at the cache.
-INLINE void fetch_rows(__local uchar *tile, problem_t p, const source_t *lines, int rows, int k, int end)
+INLINE void fetch_rows(__local uchar *tile, problem_t p, const source_t *pointers, int rows, int k, int end)
 {
     EACH_CHUNK(LHS_SIDE) {
         const int2 at = OWN_CHUNK(LHS_SIDE, i);
         const bool inside = chunk_is_before(LHS_SIDE, i, end - k) && at.x < rows;
-        source_t from = chunk_source(lines, i, LHS_SIDE, p.lhs, p, k);
+        source_t from = chunk_source(pointers, i, LHS_SIDE, p.lhs, p, k);
         __local uchar *to = tile + at.x * ROW_PITCH + 2 * at.y;
         if (LHS_WIDTH > 1) COPY_ASYNC(to, from, inside);
         else *(__local ushort *)to = inside ? *(__global const ushort *)from : 0;
@@ -141,7 +141,7 @@ INLINE void add_block(float4 (*sums)[N_BLOCKS][2], __local const uchar *rows, __
 
 #define FETCH(step)                                                                                \
     if ((step) < steps) {                                                                          \
-        fetch_rows(ROWS_AT(step), p, lines, p.m - origin.y, job.first_k + (step) * TILE_K, job.end_k); \
+        fetch_rows(ROWS_AT(step), p, pointers, p.m - origin.y, job.first_k + (step) * TILE_K, job.end_k); \
         fetch_panel(PANELS_AT(step), panel, job.first_k + (step) * TILE_K, job.end_k);             \
     }                                                                                              \
     COMMIT_COPIES()
@@ -151,8 +151,8 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
     __local uchar shared[LOCAL_BYTES] __attribute__((aligned(128)));
     const job_t job = OPEN_JOB(p.first_slice + get_group_id(2));
     const int2 origin = tile_origin(p);
-    source_t lines[LHS_CHUNKS];
-    locate_chunks(lines, LHS_SIDE, p.lhs, p, AT(lhs, LHS_TYPE, job.lhs), origin.y, p.m);
+    source_t pointers[LHS_CHUNKS];
+    locate_chunks(pointers, LHS_SIDE, p.lhs, p, AT(lhs, LHS_TYPE, job.lhs), origin.y, p.m);
     const int own_panel = min((uint)origin.x / PANEL + THREAD / COPIERS, (uint)(p.n - 1) / PANEL);
     source_t panel = AT(rhs, BITS32, job.rhs + own_panel * p.rhs.row);
 

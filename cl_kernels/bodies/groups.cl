@@ -249,9 +249,9 @@ INLINE void add_tail(tile_t *t, problem_t p, WEIGHTS_ARGUMENT rhs, uint count)
     }
 }
 
-INLINE void open_rows(tile_t *t, const source_t *lines, int block)
+INLINE void open_rows(tile_t *t, const source_t *pointers, int block)
 {
-    EACH_ROW t->a[i] = AT(lines[i], BITS8, (block * ROW_STEPS - 1) * t->a_step);
+    EACH_ROW t->a[i] = AT(pointers[i], BITS8, (block * ROW_STEPS - 1) * t->a_step);
 }
 
 // One work-item's share of a tile: turn `turn` of `turns`.
@@ -261,14 +261,14 @@ INLINE void sum_tile(tile_t *t, problem_t p, source_t lhs, WEIGHTS_ARGUMENT rhs,
     const int start = (uint)job.first_k / BLOCK_DEPTH;
     const uint blocks = (uint)(job.end_k - job.first_k + (INT8_ROWS ? BLOCK_DEPTH - 1 : 0)) / BLOCK_DEPTH;
     const int first = start + blocks * turn / turns, end = start + blocks * (turn + 1) / turns;
-    source_t lines[M0];
-    locate_block(lines, LHS, p.lhs, AT(lhs, LHS_TYPE, job.lhs), row, p.m);
+    source_t pointers[M0];
+    locate_block(pointers, LHS, p.lhs, AT(lhs, LHS_TYPE, job.lhs), row, p.m);
     t->a_step = INT8_ROWS || LHS_K_STEP ? HIDDEN_STEP((int)ROW_STEP_BYTES, p.rhs.row) : ROW_STEP_BYTES;
-    open_rows(t, lines, first);
+    open_rows(t, pointers, first);
     EACH_SUM t->sums[j][i] = 0;
 #if ALTERNATES
     for (int block = start + turn; block < start + blocks; block += turns) {
-        open_rows(t, lines, block);
+        open_rows(t, pointers, block);
         open_blocks(t, p, rhs, columns, block);
 #if DOT == DOT_PTX && !RHS_IMAGE
         // NVIDIA's compiler issues a block's loads one by one. Neighbours each ask for one word of it.
@@ -276,7 +276,7 @@ INLINE void sum_tile(tile_t *t, problem_t p, source_t lhs, WEIGHTS_ARGUMENT rhs,
 #endif
         add_run(t, p, rhs, 1);
     }
-    open_rows(t, lines, end);
+    open_rows(t, pointers, end);
     open_blocks(t, p, rhs, columns, end);
 #elif HAS_HEADER
     for (int block = first; block < end; ++block) {

@@ -11,7 +11,7 @@
 #define TEAM (THREADS / TEAMS)
 #define DEPTH (TILE_K / TEAMS)
 
-// A tile that is turned on its way in is skewed, to spread those writes over the banks.
+// A tile that is transposed on its way in is skewed, to spread those writes over the banks.
 INLINE int tile_offset(side_t s, uint x, uint k)
 {
     return s.along_k && s.tile >= 4 ? k * (s.tile + 4) + k / 8 * 8 + x : k * s.tile + x;
@@ -30,10 +30,10 @@ INLINE float4 widen_four_halves(uint2 bits)
 #endif
 }
 
-INLINE void fetch(uint4 *to, side_t s, view_t view, problem_t p, const source_t *lines, const patches_t *patches, int k, int end)
+INLINE void fetch(uint4 *to, side_t s, view_t view, problem_t p, const source_t *pointers, const patches_t *patches, int k, int end)
 {
     EACH_CHUNK(s) {
-        const chunk_t chunk = find_chunk(lines, patches, i, s, view, p, k, end);
+        const chunk_t chunk = find_chunk(pointers, patches, i, s, view, p, k, end);
         source_t from = chunk.from;
         const int bytes = s.width * size_of(s.f.type);
         to[i] = 0;
@@ -112,7 +112,7 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
     value_vec b[2][N_BLOCKS];
     sum_vec sums[M0][N_BLOCKS];
 #define EACH_SUM UNROLL for (int i = 0; i < M0; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j)
-#define FETCH(k) fetch(a_next, LHS_SIDE, p.lhs, p, a_lines, &patches, k, job.end_k), fetch(b_next, RHS_SIDE, p.rhs, p, b_lines, &patches, k, job.end_k)
+#define FETCH(k) fetch(a_next, LHS_SIDE, p.lhs, p, a_pointers, &patches, k, job.end_k), fetch(b_next, RHS_SIDE, p.rhs, p, b_pointers, &patches, k, job.end_k)
 #define DEPOSIT() deposit(a_write, LHS_SIDE, a_next), deposit(b_write, RHS_SIDE, b_next)
     // Reads a depth into one set of registers while it multiplies the other set.
 #define STEP(now, next_depth) read_depth(a[!now], b[!now], a_read, b_read, next_depth), add_depth(sums, a[now], b[now])

@@ -109,10 +109,10 @@ void multiply(MULTIPLY_ARGUMENTS, __local row_block_t *memory)
         prefetch_weights(block_at(panel, first_block).words, AHEAD);
     }
     for (int row = first_row; row < end_row; row += M0) {
-        source_t lines[M0];
-        locate_block(lines, LHS, p.lhs, AT(lhs, LHS_TYPE, job.lhs), row, p.m);
+        source_t pointers[M0];
+        locate_block(pointers, LHS, p.lhs, AT(lhs, LHS_TYPE, job.lhs), row, p.m);
         NO_UNROLL for (int i = 0; i < M0; ++i)
-            round_row(memory + (row - first_row) * blocks + i, p, lines[i], job.first_k, blocks);
+            round_row(memory + (row - first_row) * blocks + i, p, pointers[i], job.first_k, blocks);
     }
     for (int tile = 0; tile < tiles; ++tile) {
         const int column = first_column + tile * N0;

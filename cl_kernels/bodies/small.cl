@@ -3,6 +3,8 @@
 //
 // A work-item covers p.item_rows x p.item_columns in an even share of the batch's matrices, since
 // starting one costs as much as a tiny product.
+//
+// Options: M0, N0 and N_BLOCKS.
 
 // The group size keeps Intel's compiler from vectorizing across work-items, which takes it minutes.
 __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16)))
@@ -18,21 +20,21 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
     for (int slice = first_slice; slice < end_slice; ++slice) {
         const job_t job = OPEN_JOB(slice);
         for (int column = first_column; column < end_column; column += N_BLOCKS * N0) {
-            source_t a_lines[M0], b_lines[N_BLOCKS][N0];
+            source_t a_pointers[M0], b_pointers[N_BLOCKS][N0];
             UNROLL for (int j = 0; j < N_BLOCKS; ++j)
-                locate_block(b_lines[j], RHS, p.rhs, AT(rhs, RHS_TYPE, job.rhs), block_start(RHS, column + j * N0, p.n), p.n);
+                locate_block(b_pointers[j], RHS, p.rhs, AT(rhs, RHS_TYPE, job.rhs), block_start(RHS, column + j * N0, p.n), p.n);
             for (int row = first_row; row < end_row; row += M0) {
                 sum_vec sums[M0][N_BLOCKS];
-                locate_block(a_lines, LHS, p.lhs, AT(lhs, LHS_TYPE, job.lhs), row, p.m);
+                locate_block(a_pointers, LHS, p.lhs, AT(lhs, LHS_TYPE, job.lhs), row, p.m);
                 UNROLL for (int i = 0; i < M0; ++i) UNROLL for (int j = 0; j < N_BLOCKS; ++j) sums[i][j] = 0;
                 // The first few tiles of rows each fetch one vector of the next columns.
                 const int ahead = (N_BLOCKS + (uint)(row - first_row) / M0 % N_BLOCKS) * N0;
                 NO_UNROLL for (int k = job.first_k; k < job.end_k; ++k) {
                     value_t a[M0];
-                    if (N_BLOCKS > 2) PREFETCH(AT(b_lines[0][0], RHS_TYPE, depth_offset(RHS, p.rhs, p, k) + ahead));
-                    load_slice(a, LHS, a_lines, depth_offset(LHS, p.lhs, p, k));
+                    if (N_BLOCKS > 2) PREFETCH(AT(b_pointers[0][0], RHS_TYPE, depth_offset(RHS, p.rhs, p, k) + ahead));
+                    load_slice(a, LHS, a_pointers, depth_offset(LHS, p.lhs, p, k));
                     UNROLL for (int j = 0; j < N_BLOCKS; ++j) {
-                        const value_vec b = load_slice_vec(b_lines[j], depth_offset(RHS, p.rhs, p, k));
+                        const value_vec b = load_slice_vec(b_pointers[j], depth_offset(RHS, p.rhs, p, k));
                         UNROLL for (int i = 0; i < M0; ++i) sums[i][j] = multiply_add(sums[i][j], a[i], b);
                     }
                 }

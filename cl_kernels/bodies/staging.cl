@@ -36,7 +36,7 @@ INLINE int2 chunk_at(side_t s, uint chunk)
 }
 #define OWN_CHUNK(s, i) (chunk_at(s, THREAD) + chunk_at(s, (i) * THREADS))
 
-INLINE void locate_chunks(source_t *lines, side_t s, view_t view, problem_t p, source_t data, int first, int extent)
+INLINE void locate_chunks(source_t *pointers, side_t s, view_t view, problem_t p, source_t data, int first, int extent)
 {
     if (!s.f.patches) data = AT(data, s.f.type, depth_offset(s.f, view, p, chunk_at(s, THREAD).y));
     if (!s.f.group) s.f.block = 1;
@@ -45,7 +45,7 @@ INLINE void locate_chunks(source_t *lines, side_t s, view_t view, problem_t p, s
         const uint x = min((uint)(first + OWN_CHUNK(s, i).x), last);
         source_t block[16];
         locate_block(block, s.f, view, data, x - x % s.f.block, extent);
-        lines[i] = AT(block[0], s.f.type, x % s.f.block * s.f.x_step);
+        pointers[i] = AT(block[0], s.f.type, x % s.f.block * s.f.x_step);
     }
 }
 
@@ -56,10 +56,10 @@ INLINE bool chunk_is_before(side_t s, int i, int depth)
 
 // Chunk i of the tile that starts at depth k. The offsets are the same for the whole group, so a
 // GPU's scalar unit computes them, and one that is constant becomes part of the load.
-INLINE source_t chunk_source(const source_t *lines, int i, side_t s, view_t view, problem_t p, int k)
+INLINE source_t chunk_source(const source_t *pointers, int i, side_t s, view_t view, problem_t p, int k)
 {
     const int start = depth_offset(s.f, view, p, k), step = depth_offset(s.f, view, p, chunk_at(s, i * THREADS).y);
-    return s.f.k_step ? AT(AT(lines[i], s.f.type, start), s.f.type, step) : AT(lines[i], s.f.type, start + step);
+    return s.f.k_step ? AT(AT(pointers[i], s.f.type, start), s.f.type, step) : AT(pointers[i], s.f.type, start + step);
 }
 
 // What a work-item needs to find its chunks of a convolution's patches.
@@ -106,17 +106,17 @@ typedef struct {
 } chunk_t;
 
 // Chunk i of the tile that starts at depth k, in a matrix or in patches.
-INLINE chunk_t find_chunk(const source_t *lines, const patches_t *patches, int i, side_t s, view_t view, problem_t p, int k, int end)
+INLINE chunk_t find_chunk(const source_t *pointers, const patches_t *patches, int i, side_t s, view_t view, problem_t p, int k, int end)
 {
     chunk_t chunk;
     chunk.is_zero = !chunk_is_before(s, i, end - k);
     if (!s.f.patches) {
-        chunk.from = chunk_source(lines, i, s, view, p, k);
+        chunk.from = chunk_source(pointers, i, s, view, p, k);
         return chunk;
     }
     const uint2 run = divide(k + OWN_CHUNK(s, i).y, p.run, patches->over_run);
     const uint2 tap = divide(run.x, p.taps, patches->over_taps).yx;
-    chunk.from = AT(lines[i], s.f.type, (int)(tap.y * p.tap_row + tap.x * p.tap + run.y * depth_step(s.f, view)));
+    chunk.from = AT(pointers[i], s.f.type, (int)(tap.y * p.tap_row + tap.x * p.tap + run.y * depth_step(s.f, view)));
     if (PADDED) chunk.is_zero |= (patches->outside[i] & (1u << tap.x | 0x10000u << tap.y)) != 0;
     return chunk;
 }
@@ -136,9 +136,9 @@ INLINE int2 tile_origin(problem_t p)
     const int2 origin = tile_origin(p);                                                            \
     patches_t patches;                                                                             \
     open_patches(&patches, p, origin.y);                                                           \
-    source_t a_lines[LHS_CHUNKS], b_lines[RHS_CHUNKS];                                             \
-    locate_chunks(a_lines, LHS_SIDE, p.lhs, p, AT(lhs, LHS_TYPE, job.lhs), origin.y, p.m);         \
-    locate_chunks(b_lines, RHS_SIDE, p.rhs, p, AT(rhs, RHS_TYPE, job.rhs), origin.x, p.n)
+    source_t a_pointers[LHS_CHUNKS], b_pointers[RHS_CHUNKS];                                             \
+    locate_chunks(a_pointers, LHS_SIDE, p.lhs, p, AT(lhs, LHS_TYPE, job.lhs), origin.y, p.m);         \
+    locate_chunks(b_pointers, RHS_SIDE, p.rhs, p, AT(rhs, RHS_TYPE, job.rhs), origin.x, p.n)
 
 // Results leave through local memory, ROUND_ROWS rows at a time and SUMS_PITCH apart, so that
 // stores coalesce and the epilogue is compiled once. TEAMS partial sums are added in a fixed order.

@@ -8,11 +8,11 @@
 
 // Rows of A from `rows` on are filled with zeros. Repeating the last row, as the other bodies do,
 // would send all those copies past the first cache to one bank of the second.
-INLINE void fetch(__local uchar *tile, side_t s, view_t view, problem_t p, const source_t *lines, const patches_t *patches, int rows, int k, int end)
+INLINE void fetch(__local uchar *tile, side_t s, view_t view, problem_t p, const source_t *pointers, const patches_t *patches, int rows, int k, int end)
 {
     uint singles[CHUNKS(TILE_M + TILE_N, 1)];
     EACH_CHUNK(s) {
-        const chunk_t chunk = find_chunk(lines, patches, i, s, view, p, k, end);
+        const chunk_t chunk = find_chunk(pointers, patches, i, s, view, p, k, end);
         const bool inside = !chunk.is_zero & (!s.is_lhs | PADDED | OWN_CHUNK(s, i).x < rows);
         if (s.width > 1) COPY_ASYNC(chunk_target(tile, s, i), chunk.from, inside);
         else LOAD_OR_ZERO(singles[i], chunk.from, inside);
@@ -34,8 +34,8 @@ INLINE void read_fragments(uint (*to)[4], __local uchar *tile, side_t s, int fir
 #define STAGE(step) ((uint)(step) % STAGES * (TILE_M + TILE_N) * TILE_K * BYTES)
 #define LHS_TILE(step) (shared + STAGE(step))
 #define RHS_TILE(step) (LHS_TILE(step) + TILE_M * TILE_K * BYTES)
-#define FETCH_LHS(step) fetch(LHS_TILE(step), LHS_SIDE, p.lhs, p, a_lines, &patches, p.m - origin.y, job.first_k + (step) * TILE_K, job.end_k)
-#define FETCH_RHS(step) fetch(RHS_TILE(step), RHS_SIDE, p.rhs, p, b_lines, &patches, 0, job.first_k + (step) * TILE_K, job.end_k)
+#define FETCH_LHS(step) fetch(LHS_TILE(step), LHS_SIDE, p.lhs, p, a_pointers, &patches, p.m - origin.y, job.first_k + (step) * TILE_K, job.end_k)
+#define FETCH_RHS(step) fetch(RHS_TILE(step), RHS_SIDE, p.rhs, p, b_pointers, &patches, 0, job.first_k + (step) * TILE_K, job.end_k)
 #define READ_FRAGMENTS(to, step, k)                                                                \
     read_fragments(a[to], LHS_TILE(step), LHS_SIDE, row, WARP_M, k),                               \
     read_fragments(b[to], RHS_TILE(step), RHS_SIDE, column, WARP_N, k)
@@ -46,8 +46,8 @@ STAGED void multiply(MULTIPLY_ARGUMENTS)
 {
     __local uchar shared[LOCAL_BYTES] __attribute__((aligned(1024)));
     OPEN_TILE();
-    UNROLL for (int i = 0; i < LHS_CHUNKS; ++i) SETTLE(a_lines[i]);
-    UNROLL for (int i = 0; i < RHS_CHUNKS; ++i) SETTLE(b_lines[i]);
+    UNROLL for (int i = 0; i < LHS_CHUNKS; ++i) SETTLE(a_pointers[i]);
+    UNROLL for (int i = 0; i < RHS_CHUNKS; ++i) SETTLE(b_pointers[i]);
     const uint warp = THREAD / 32, lane = THREAD % 32, across = TILE_N / WARP_N;
     const uint row = warp / across * WARP_M, column = warp % across * WARP_N;
     const int steps = (job.end_k - job.first_k + TILE_K - 1) / TILE_K;

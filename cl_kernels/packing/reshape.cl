@@ -3,7 +3,9 @@
 // LHS describes the source and RHS the packed target, whose rows are p.out.row apart. Elements are
 // moved as bits. The window covers the padded matrix, and all padding is written as zero.
 // A work-item packs p.item_rows x p.item_columns elements, which on a GPU is one block. The grid's
-// first axis runs along the source's contiguous side (ACROSS: x), so that reads coalesce.
+// first axis runs along the source's contiguous side, so that reads coalesce.
+//
+// Options: M0 and K0; those of operand.cl; X_CONTIGUOUS, whether that side is x and not k.
 
 #define TARGET FORMAT(RHS, M0)
 
@@ -34,30 +36,30 @@ INLINE void pack_edge(problem_t p, source_t source, target_t target, int x, int 
 
 INLINE void pack_block(problem_t p, source_t source, target_t target, int x, int k)
 {
-    source_t lines[M0], packed[M0];
+    source_t pointers[M0], packed[M0];
     value_t block[K0 * M0];
     locate_block(packed, TARGET, p.out, target, x, x + M0);
-    locate_block(lines, LHS, p.lhs, source, x, p.m);
+    locate_block(pointers, LHS, p.lhs, source, x, p.m);
     const int offset = depth_offset(TARGET, p.out, p, k);
-#if ACROSS && ON_CPU
+#if X_CONTIGUOUS && ON_CPU
     // Both sides jump at the next k, which no hardware prefetcher follows. This doubles the speed.
     const long ahead = offset + RHS_BLOCK_STEP + (uint)x / M0 % RHS_GROUP * (M0 * K0 - RHS_GROUP_STEP);
     UNROLL for (int i = 0; i < M0 * K0; i += 16) {
         PREFETCH(AT(packed[0], RHS_TYPE, ahead + i));
-        PREFETCH(AT(lines[0], LHS_TYPE, (long)(k + K0 + ((uint)x % 16 * K0 + i) / 16) * p.lhs.column));
+        PREFETCH(AT(pointers[0], LHS_TYPE, (long)(k + K0 + ((uint)x % 16 * K0 + i) / 16) * p.lhs.column));
     }
 #elif ON_CPU
     UNROLL for (int i = 0; i < M0 * K0; i += 16) {
         PREFETCH(AT(packed[0], RHS_TYPE, (long)offset + 1024 + i));
-        PREFETCH(AT(lines[0], LHS_TYPE, (long)(M0 + ((uint)k % 16 * M0 + i) / 16) * p.lhs.row + k));
+        PREFETCH(AT(pointers[0], LHS_TYPE, (long)(M0 + ((uint)k % 16 * M0 + i) / 16) * p.lhs.row + k));
     }
 #endif
 #if SQUARE_BLOCKS && M0 == N0 && LHS_K_STEP == 1 && RHS_X_STEP == 1
-    value_vec turned[K0];
-    load_turned(turned, LHS, lines, k);
-    UNROLL for (int j = 0; j < K0; ++j) vstore_vec(turned[j], j, block);
+    value_vec transposed[K0];
+    load_transposed(transposed, LHS, pointers, k);
+    UNROLL for (int j = 0; j < K0; ++j) vstore_vec(transposed[j], j, block);
 #else
-    load_block(block, LHS, p.lhs, lines, depth_offset(LHS, p.lhs, p, k));
+    load_block(block, LHS, p.lhs, pointers, depth_offset(LHS, p.lhs, p, k));
 #endif
 #if RHS_X_STEP == 1
     UNROLL for (int j = 0; j < K0; ++j)
@@ -69,8 +71,8 @@ INLINE void pack_block(problem_t p, source_t source, target_t target, int x, int
 
 __kernel void reshape(problem_t p, source_t restrict source, target_t restrict target)
 {
-    const int first_x = p.first_row + get_global_id(ACROSS ? 0 : 1) * p.item_rows;
-    const int first_k = p.first_column + get_global_id(ACROSS ? 1 : 0) * p.item_columns;
+    const int first_x = p.first_row + get_global_id(X_CONTIGUOUS ? 0 : 1) * p.item_rows;
+    const int first_k = p.first_column + get_global_id(X_CONTIGUOUS ? 1 : 0) * p.item_columns;
     const int slice = p.first_slice + get_global_id(2);
     if (slice >= p.end_slice) return;
     const int outer = slice / p.inner_batch, inner = slice % p.inner_batch;
@@ -85,7 +87,7 @@ __kernel void reshape(problem_t p, source_t restrict source, target_t restrict t
     const int end_x = min(first_x + p.item_rows, p.end_row);
     const int end_k = min(first_k + p.item_columns, p.end_column);
     const int whole_x = min(end_x, p.m - M0 + 1), whole_k = min(end_k, p.k - K0 + 1);
-#if ACROSS
+#if X_CONTIGUOUS
     for (int k = first_k; k < end_k; k += K0) {
         int x = first_x;
         if (k < whole_k) for (; x < whole_x; x += M0) pack_block(p, source, target, x, k);

@@ -4,7 +4,8 @@
 // types are options; shapes, strides and scalars arrive at run time in one problem_t. Indices are
 // 32-bit element counts, which the host guards.
 //
-// Options: VALUE_T, the type operands are widened to; SUM_T, the accumulator; N0, the vector width.
+// Options: VALUE_T, the type operands are widened to; SUM_T, the accumulator; N0, the vector width;
+// ON_CPU; NEEDS_FP16, to use half arithmetic.
 // Every program also gets the fields of KernelQuirks, in capitals: see clgemm/device/quirks.py.
 
 #if NEEDS_FP16
@@ -56,8 +57,8 @@ INLINE int size_of(int type)
 }
 
 // Mesa folds a pointer's steps into one sum, which it recomputes in the innermost loop. An address
-// that is added as an integer stays as written. A body that WALKS moves its pointers and never
-// indexes them in its loop, and spills less with the plain form.
+// that is added as an integer stays as written. A body that sets WALKS only steps its pointers in
+// its loop, and spills less with the plain form.
 #if FOLDS_POINTER_STEPS && !WALKS
 #define AT(pointer, type, index) ((__global uchar *)((size_t)(pointer) + (ptrdiff_t)(index) * size_of(type)))
 #else

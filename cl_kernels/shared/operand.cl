@@ -1,5 +1,5 @@
 // Loaders. Both operands are seen as [x, k] (so B is seen transposed), and one set of functions
-// serves either side, plain or packed. A "line" is the address of one x at k = 0.
+// serves either side, plain or packed. An x is given by a pointer to its element at k = 0.
 //
 // Options: K0, and for SIDE in LHS, RHS the fields of format_t. A packed operand's steps come from
 // clgemm.layout.Blocked. A plain one has a step of 1 along its contiguous side, and 0 where the
@@ -27,15 +27,15 @@ INLINE int block_start(format_t f, int x, int extent)
     return f.x_step == 1 ? min(x, extent - f.block) : x;
 }
 
-// Finds the lines of the block at `start`. Lines past the edge repeat the last one.
-INLINE void locate_block(source_t *lines, format_t f, view_t view, source_t data, int start,
+// Finds the pointers of the block at `start`. Those past the edge repeat the last one.
+INLINE void locate_block(source_t *pointers, format_t f, view_t view, source_t data, int start,
                          int extent)
 {
     const uint block = (uint)start / f.block, group = max(f.group, 1);
     const int first = f.group ? block / group * view.row + block % group * f.group_step : start;
     UNROLL for (int i = 0; i < f.block; ++i) {
-        if (f.x_step) lines[i] = AT(AT(data, f.type, first), f.type, i * f.x_step);
-        else lines[i] = AT(data, f.type, plane_offset(view, f.planes, min(start + i, extent - 1)));
+        if (f.x_step) pointers[i] = AT(AT(data, f.type, first), f.type, i * f.x_step);
+        else pointers[i] = AT(data, f.type, plane_offset(view, f.planes, min(start + i, extent - 1)));
     }
 }
 
@@ -51,7 +51,7 @@ INLINE bool is_linear(format_t f)
     return !f.group || f.block_step == K0 * f.k_step;
 }
 
-// Elements from the start of a line to depth k. A convolution's patch is a series of runs, `taps`
+// Elements from depth 0 to depth k. A convolution's patch is a series of runs, `taps`
 // of them to each row of the filter.
 INLINE int depth_offset(format_t f, view_t view, problem_t p, int k)
 {
@@ -84,17 +84,17 @@ INLINE void load_run(value_t *to, int step, int count, format_t f, source_t from
     }
 }
 
-// Reads the K0 x block values that start `offset` into the lines, as to[k * block + x].
-INLINE void load_block(value_t *to, format_t f, view_t view, const source_t *lines, int offset)
+// Reads the K0 x block values that start `offset` after the pointers, as to[k * block + x].
+INLINE void load_block(value_t *to, format_t f, view_t view, const source_t *pointers, int offset)
 {
     const int step = depth_step(f, view);
     if (f.x_step == 1) {
         UNROLL for (int j = 0; j < K0; ++j)
-            load_run(to + j * f.block, 1, f.block, f, AT(AT(lines[0], f.type, offset), f.type, j * step));
+            load_run(to + j * f.block, 1, f.block, f, AT(AT(pointers[0], f.type, offset), f.type, j * step));
         return;
     }
     UNROLL for (int i = 0; i < f.block; ++i) {
-        source_t from = AT(lines[i], f.type, offset);
+        source_t from = AT(pointers[i], f.type, offset);
         if (f.k_step == 1) load_run(to + i, f.block, K0, f, from);
         else UNROLL for (int j = 0; j < K0; ++j)
             to[j * f.block + i] = load(AT(from, f.type, j * step), f.type, false);
@@ -102,29 +102,29 @@ INLINE void load_block(value_t *to, format_t f, view_t view, const source_t *lin
 }
 
 // Reads one k of a block: the K tail, and the unit of work on a CPU.
-INLINE void load_slice(value_t *to, format_t f, const source_t *lines, int offset)
+INLINE void load_slice(value_t *to, format_t f, const source_t *pointers, int offset)
 {
-    if (f.x_step == 1) load_run(to, 1, f.block, f, AT(lines[0], f.type, offset));
+    if (f.x_step == 1) load_run(to, 1, f.block, f, AT(pointers[0], f.type, offset));
     else UNROLL for (int i = 0; i < f.block; ++i)
-        to[i] = load(AT(lines[i], f.type, offset), f.type, false);
+        to[i] = load(AT(pointers[i], f.type, offset), f.type, false);
 }
 
 // The same of B, as a vector.
-INLINE value_vec load_slice_vec(const source_t *lines, int offset)
+INLINE value_vec load_slice_vec(const source_t *pointers, int offset)
 {
-    if (RHS_X_STEP == 1) return load_vec(AT(lines[0], RHS_TYPE, offset), RHS_TYPE, false);
+    if (RHS_X_STEP == 1) return load_vec(AT(pointers[0], RHS_TYPE, offset), RHS_TYPE, false);
     value_t slice[N0];
-    load_slice(slice, RHS, lines, offset);
+    load_slice(slice, RHS, pointers, offset);
     return vload_vec(0, slice);
 }
 
 #define SQUARE_BLOCKS (K0 == N0 && N0 != 3)
 #if SQUARE_BLOCKS
-// Reads a square block that is contiguous along K and turns it in registers, so that to[k] holds
-// every x. Each round of even/odd shuffles is one instruction a vector on a CPU.
-INLINE void load_turned(value_vec *to, format_t f, const source_t *lines, int offset)
+// Reads a square block that is contiguous along K and transposes it in registers, so that to[k]
+// holds every x. Each round of even/odd shuffles is one instruction a vector on a CPU.
+INLINE void load_transposed(value_vec *to, format_t f, const source_t *pointers, int offset)
 {
-    UNROLL for (int i = 0; i < N0; ++i) to[i] = load_vec(AT(lines[i], f.type, offset), f.type, false);
+    UNROLL for (int i = 0; i < N0; ++i) to[i] = load_vec(AT(pointers[i], f.type, offset), f.type, false);
     UNROLL for (int round = 0; round < 4; ++round) {
         if (1 << round >= N0) continue;
         value_vec next[N0];

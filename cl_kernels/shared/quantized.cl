@@ -4,7 +4,7 @@
 //
 // Options:
 //   STORED_BITS    of a code in memory: 2, 3, 4, 5, 6 or 8
-//   HAS_TABLE      whether a stored code is an index into the 16 bytes of TABLE_0 to TABLE_3
+//   HAS_TABLE      whether a stored code is an index into the bytes of TABLE_0, TABLE_1, TABLE_2, TABLE_3
 //   CODE_BITS      of a code after any look-up. Only the codes that expand.cl writes have a sign.
 //   ZERO_CODE      the code that stands for zero; 0 with HAS_OFFSET
 //   HAS_OFFSET     whether each scale comes with an offset

@@ -10,7 +10,8 @@
 // with an int32 bias among the sums and a float one after the scales. An 8-bit output then divides
 // by out_scale, rounds to even, adds out_zero and saturates. NaN gives the least value that it can have.
 //
-// Options: REQUANTIZE; OUT_SIGNED, ADDEND_SIGNED; and each term in capitals, as one of the kinds below.
+// Options: REQUANTIZE; OUT_SIGNED, ADDEND_SIGNED; and, each as one of the kinds below, A_ZERO, B_ZERO,
+// ADDEND_ZERO, OUT_ZERO, A_SCALE, B_SCALE, OUT_SCALE, ROW_SUMS and COLUMN_SUMS.
 
 enum { NO_TERM, FLOATS, INTEGERS, SIGNED_BYTES, UNSIGNED_BYTES, ONE_VALUE = 8, BY_COLUMN = 16 };
 

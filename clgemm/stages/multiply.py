@@ -84,7 +84,7 @@ def _count_words(product: Product, config: GemmConfig) -> tuple[Product, GemmCon
     lhs, rhs, k0, storage = product.lhs, product.rhs, config.k0 // WORD, "BITS32"
     if rhs.blocked or rhs.column == 1:
         if config.body == "blocked" and not (lhs.blocked or rhs.blocked):
-            k0 = config.n0  # Square blocks are turned in registers.
+            k0 = config.n0  # Square blocks are transposed in registers.
         rhs = _in_words(rhs)
     else:  # B stays in bytes, and each word is gathered from four of its rows.
         rhs, storage = rhs._replace(column=rhs.column * WORD), "BITS8"

@@ -21,7 +21,7 @@ def _source(
     options: dict[str, int | str] = {"VALUE_T": value, "SUM_T": value, "M0": block, "K0": k0}
     options |= {
         "N0": block if block in VECTOR_WIDTHS else 4,
-        "ACROSS": source.x_step,
+        "X_CONTIGUOUS": source.x_step,
         "ON_CPU": on_cpu,
     }
     options |= source.options("LHS") | target.options("RHS")

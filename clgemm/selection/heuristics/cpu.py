@@ -212,8 +212,8 @@ def _should_swap(profile: Profile, problem: Problem) -> bool:
     if n < profile.vector_width // 2 and m > 4 * n and (k >= 32 or n == 1):
         return True
     # A transposed A is best copied in blocks, as B is. A deep K pays for the scattered stores.
-    turned = problem.a_order == "column" and k >= 512 and m >= profile.vector_width
-    if turned and (problem.b_order == "column" or n <= min(m, 128)):
+    transposed = problem.a_order == "column" and k >= 512 and m >= profile.vector_width
+    if transposed and (problem.b_order == "column" or n <= min(m, 128)):
         return True
     return problem.out_order == "column" and (m >= min(n, profile.vector_width) or k <= 8)
 
