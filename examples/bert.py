@@ -1,5 +1,6 @@
 """A BERT encoder on the device. A batch of sentences is one run of a command buffer."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
@@ -42,7 +43,9 @@ class Encoder:
             f"-DQUERIES={self.queries}"
         )
         source = Path(__file__).with_suffix(".cl").read_text()
-        self.program = cl.Program(queue.context, source).build(options)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)  # Some drivers report success.
+            self.program = cl.Program(queue.context, source).build(options)
         self.record = lru_cache(maxsize=32)(self._record)
 
         def linear(*names: str) -> dict[str, Any]:
