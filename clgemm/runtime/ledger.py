@@ -115,7 +115,10 @@ class Ledger:
         if runs and (run.order is None or run.order != runs[-1].order):
             index.extend(runs)
         conflicts = index.conflicts(run) if index.count else []
-        runs.append(run)
+        if len(runs) > index.count and runs[-1].order == run.order and runs[-1].uses == run.uses:
+            runs[-1] = run  # A repeat follows the run before it, and so stands for both.
+        else:
+            runs.append(run)
         if held:
             self.hold(run, held)
         return conflicts
@@ -141,8 +144,20 @@ class Ledger:
         self.close_abandoned()
         self._sweep()
 
+    def _pending(self) -> list[Run]:
+        """A status is slow to ask for. A run that is complete answers for those before it."""
+        pending, complete = [], set()
+        for run in reversed(self._runs):
+            if run.order not in complete:
+                status = run.event.command_execution_status
+                if status > COMPLETE:
+                    pending.append(run)
+                elif status == COMPLETE and run.order is not None:
+                    complete.add(run.order)
+        return pending[::-1]
+
     def _sweep(self) -> None:
-        pending = [run for run in self._runs if run.is_pending]
+        pending = self._pending()
         index = _Index()
         if len({run.order for run in pending}) > 1:
             index.extend(pending)
