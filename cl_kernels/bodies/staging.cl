@@ -39,13 +39,14 @@ INLINE int2 chunk_at(side_t s, uint chunk)
 INLINE void locate_chunks(source_t *pointers, side_t s, view_t view, problem_t p, source_t data, int first, int extent)
 {
     if (!s.f.patches) data = AT(data, s.f.type, depth_offset(s.f, view, p, chunk_at(s, THREAD).y));
-    if (!s.f.group) s.f.block = 1;
+    format_t f = s.f;
+    if (!f.group) f.block = 1;
     EACH_CHUNK(s) {
         const uint last = s.along_k ? extent - 1 : (extent - 1) / s.width * s.width;
         const uint x = min((uint)(first + OWN_CHUNK(s, i).x), last);
         source_t block[16];
-        locate_block(block, s.f, view, data, x - x % s.f.block, extent);
-        pointers[i] = AT(block[0], s.f.type, x % s.f.block * s.f.x_step);
+        locate_block(block, f, view, data, x - x % f.block, extent);
+        pointers[i] = AT(block[0], f.type, x % f.block * f.x_step);
     }
 }
 

@@ -53,7 +53,8 @@ INLINE zero_points_t load_zero_points(problem_t p, job_t job, int start)
 // The job of the output row that is `rows` further down.
 INLINE job_t job_below(problem_t p, job_t job, int rows)
 {
-    job.out = AT(job.out, OUT_TYPE, rows * p.out.inner);
-    job.addend = AT(job.addend, ADDEND_TYPE, rows * p.addend.inner);
-    return job;
+    job_t below = job;
+    below.out = AT(job.out, OUT_TYPE, rows * p.out.inner);
+    below.addend = AT(job.addend, ADDEND_TYPE, rows * p.addend.inner);
+    return below;
 }

@@ -2,7 +2,8 @@
 //
 // The host joins the files a program needs and specialises them with -D options. Block sizes and
 // types are options; shapes, strides and scalars arrive at run time in one problem_t. Indices are
-// 32-bit element counts, which the host guards.
+// 32-bit element counts, which the host guards. No function changes a struct that it was passed,
+// since Mesa 22.3 passes it by reference.
 //
 // Options: VALUE_T, the type operands are widened to; SUM_T, the accumulator; N0, the vector width;
 // ON_CPU; NEEDS_FP16, to use half arithmetic.

@@ -149,9 +149,10 @@ INLINE panel_t panel_at(field_t rhs, int panel_words, uint column)
 
 INLINE block_t block_at(panel_t panel, uint block)
 {
-    panel.words = FIELD_AT(panel.words, BITS32, block_offset(block));
-    panel.header = FIELD_AT(panel.header, BITS32, header_offset(block));
-    return panel;
+    block_t moved = panel;
+    moved.words = FIELD_AT(panel.words, BITS32, block_offset(block));
+    moved.header = FIELD_AT(panel.header, BITS32, header_offset(block));
+    return moved;
 }
 
 INLINE field_t word_field(block_t block, int i) { return field_after(block.words, block.pitch, i); }

@@ -86,8 +86,9 @@ INLINE scales_t scales_at(block_t block, int part)
 #define WHOLE_QUADS (8 / STORED_BITS)
 #define SPARE_BITS (8 % STORED_BITS)
 
-INLINE word_vec stored_codes_at(block_t block, int quad)
+INLINE word_vec stored_codes_at(block_t given, int quad)
 {
+    block_t block = given;
     if (SCALE_TYPE == F32) return load_word(block, quad_field(quad));
     const int first_word = quad / SET_QUADS * SET_WORDS, i = quad % SET_QUADS;
     if (i < SET_WORDS * WHOLE_QUADS) {
@@ -176,8 +177,9 @@ INLINE word_vec codes_at(block_t block, int quad)
 }
 
 // codes_at, for a quad that is known only at run time.
-INLINE word_vec pick_codes(block_t block, uint quad)
+INLINE word_vec pick_codes(block_t whole, uint quad)
 {
+    block_t block = whole;
 #if RHS_IMAGE
     const uint choices = 8, i = quad;
 #else

@@ -71,6 +71,7 @@ class PackedFilter:
     def _download_original(self) -> NDArray[Any]:
         """On a queue of its own, this waits for nothing but the snapshot."""
         original: Any = self._original
+        self.queue.flush()  # or a driver may never start the snapshot
         return download(original.with_queue(engine_of(self.queue).aside))
 
     def for_winograd(self, method: Method) -> PackedMatrix:

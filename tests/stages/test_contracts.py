@@ -33,3 +33,18 @@ def test_every_option_is_declared():
 def test_no_comment_names_a_file_that_is_gone():
     named = {name for path in FILES for name in re.findall(r"\w+\.cl\b", path.read_text())}
     assert named - {path.name for path in FILES} == set()
+
+
+def test_no_function_changes_a_struct_that_it_was_passed():
+    """Mesa 22.3 passes a struct by reference, so the caller would see the change."""
+    changed = []
+    for path in FILES:
+        for head, body in re.findall(
+            r"(?ms)^INLINE ([^{;]*)\{(.*?)(?=^INLINE|^\}|\Z)", path.read_text()
+        ):
+            for name in re.findall(r"\w+(?<!source)(?<!target)_t (\w+)[,)]", head):
+                if re.search(
+                    rf"(?<![\w.>]){name}(\.[\w.\[\]]+ [-+*/|&^]?= | = \()|&{name}\b", body
+                ):
+                    changed.append((path.name, head, name))
+    assert changed == []
