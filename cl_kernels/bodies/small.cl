@@ -30,12 +30,13 @@ __kernel void multiply(MULTIPLY_ARGUMENTS)
                 // The first few tiles of rows each fetch one vector of the next columns.
                 const int ahead = (N_BLOCKS + (uint)(row - first_row) / M0 % N_BLOCKS) * N0;
                 NO_UNROLL for (int k = job.first_k; k < job.end_k; ++k) {
-                    value_t a[M0];
+                    value_vec b[N_BLOCKS];
                     if (N_BLOCKS > 2) PREFETCH(AT(b_pointers[0][0], RHS_TYPE, depth_offset(RHS, p.rhs, p, k) + ahead));
-                    load_slice(a, LHS, a_pointers, depth_offset(LHS, p.lhs, p, k));
-                    UNROLL for (int j = 0; j < N_BLOCKS; ++j) {
-                        const value_vec b = load_slice_vec(b_pointers[j], depth_offset(RHS, p.rhs, p, k));
-                        UNROLL for (int i = 0; i < M0; ++i) sums[i][j] = multiply_add(sums[i][j], a[i], b);
+                    UNROLL for (int j = 0; j < N_BLOCKS; ++j) b[j] = load_slice_vec(b_pointers[j], depth_offset(RHS, p.rhs, p, k));
+                    // One value of A at a time: all of them beside B and the sums would spill.
+                    UNROLL for (int i = 0; i < M0; ++i) {
+                        const value_t a = load(AT(a_pointers[i], LHS_TYPE, depth_offset(LHS, p.lhs, p, k)), LHS_TYPE, false);
+                        UNROLL for (int j = 0; j < N_BLOCKS; ++j) sums[i][j] = multiply_add(sums[i][j], a, b[j]);
                     }
                 }
                 UNROLL for (int j = 0; j < N_BLOCKS; ++j) {
