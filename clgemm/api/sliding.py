@@ -1,5 +1,6 @@
 """The arguments that say how a filter slides, in any of the forms that callers may give them."""
 
+from functools import lru_cache
 from typing import Any
 
 from clgemm.core.checks import MAX_SIZE, is_integer, range_faults
@@ -45,7 +46,17 @@ def read_groups(value: Any) -> int:
     return int(value)
 
 
-def read_sliding(stride: Any, padding: Any, dilation: Any, groups: int) -> Sliding:
+def _sliding(stride: Any, padding: Any, dilation: Any, groups: int) -> Sliding:
     return Sliding(
         read_pair("stride", stride), _padding(padding), read_pair("dilation", dilation), groups
     )
+
+
+_sliding_of_integers = lru_cache(maxsize=256)(_sliding)
+
+
+def read_sliding(stride: Any, padding: Any, dilation: Any, groups: int) -> Sliding:
+    """Only plain integers are remembered, since a cache would take (1.0, 1) for (1, 1)."""
+    if type(stride) is type(padding) is type(dilation) is int:
+        return _sliding_of_integers(stride, padding, dilation, groups)
+    return _sliding(stride, padding, dilation, groups)
