@@ -1,9 +1,11 @@
 """Host operands: lent to a CPU device for a call that waits for its result, else copied."""
 
+from math import prod
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from clgemm.api.operands import Operand
@@ -12,6 +14,10 @@ from clgemm.core.errors import DeviceError, ValidationError
 from clgemm.core.views import View, dense, require_allocatable, require_distinct_elements, span
 from clgemm.runtime.engine import Engine
 from clgemm.runtime.memory import allocate
+
+# Intel's runtime copies lent memory unless it starts at a multiple of this. NumPy aligns to 16.
+_LENT_ALIGNMENT = 128
+_QUICKLY_COPIED = 2**15  # bytes
 
 
 def as_numpy(name: str, value: Any) -> NDArray[Any]:
@@ -41,7 +47,7 @@ def on_host(name: str, value: object) -> Operand:
         return on_host(name, array.copy("K"))
     lowest = array[tuple(slice(None, None, -1 if step < 0 else 1) for step in array.strides)]
     size = array.itemsize
-    run = np.lib.stride_tricks.as_strided(lowest.view(f"u{size}"), ((high - low) // size,), (size,))
+    run = as_strided(lowest.view(f"u{size}"), ((high - low) // size,), (size,))
     return Operand(view._replace(offset=-low), run, [], None)
 
 
@@ -63,14 +69,39 @@ def upload(engine: Engine, name: str, operand: Operand, lent: list[Any] | None) 
     Any other call takes a copy, as the caller may change the array at once. So does an array that
     overlaps a lent one, which OpenCL leaves undefined.
     """
-    array, profile, buffer = operand.buffer, engine.profile, None
+    array, view, profile = operand.buffer, operand.view, engine.profile
     require_allocatable(name, array.size, array.itemsize, profile.max_allocation)
-    if array.size:
-        lend = lent is not None and profile.quirks.lends_host_memory and not _meets(array, lent)
-        buffer = allocate(engine.context, profile, array.nbytes, array, lend, read_only=True)
-        if lend and lent is not None:
-            lent.append(array)
-    return Operand(operand.view, buffer, [], engine.context)
+    if not array.size:
+        return Operand(view, None, [], engine.context)
+    lend = False
+    if lent is not None and profile.quirks.lends_host_memory:
+        run = _from_boundary(array, profile.max_allocation)
+        if lend := not _meets(run, lent):
+            array, view = run, view._replace(offset=view.offset + run.nbytes - array.nbytes)
+            lent.append(run)
+    buffer = allocate(engine.context, profile, array.nbytes, array, lend, read_only=True)
+    return Operand(view, buffer, [], engine.context)
+
+
+def _from_boundary(array: NDArray[Any], most_bytes: int) -> NDArray[Any]:
+    """The array's memory, from the last aligned address before it: that is in the same page."""
+    if array.nbytes <= _QUICKLY_COPIED:
+        return array
+    before = array.ctypes.data % _LENT_ALIGNMENT
+    # A plan reads words and vectors as it would at offset 0, so only whole ones may be skipped.
+    if before == 0 or before % 16 or before + array.nbytes > most_bytes:
+        return array
+    backwards = as_strided(array.ravel("K").view(np.uint8), (before + 1,), (-1,))
+    return as_strided(backwards[before:], (before + array.nbytes,), (1,))
+
+
+def _aligned_empty(view: View) -> NDArray[Any]:
+    size = prod(view.shape) * view.dtype.itemsize
+    if size <= _QUICKLY_COPIED:
+        return np.empty(view.shape, view.dtype)
+    # The room after it keeps it clear of the next array, as `_from_boundary` lends that.
+    room = np.empty(size + 2 * _LENT_ALIGNMENT, np.uint8)
+    return np.ndarray(view.shape, view.dtype, room, -room.ctypes.data % _LENT_ALIGNMENT)
 
 
 def _meets(array: NDArray[Any], others: list[Any]) -> bool:
@@ -84,7 +115,7 @@ class HostResult:
         flags, profile = out is not None and out.flags, engine.profile
         direct = flags and flags.c_contiguous and flags.aligned and not _meets(out, lent)
         self.out = out
-        self.array: NDArray[Any] = out if direct else np.empty(view.shape, view.dtype)
+        self.array: NDArray[Any] = out if direct else _aligned_empty(view)
         buffer, lend = None, profile.quirks.lends_host_memory
         if self.array.size:
             contents = self.array if lend else None

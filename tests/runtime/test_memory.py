@@ -70,3 +70,16 @@ def test_scratch_can_be_given_back_while_it_is_in_use(queue, rng, gate):
     assert [clgemm.release_scratch() for _ in range(2)] == [a.nbytes + b.nbytes, 0]
     gate.open()
     assert_product(result, a, b)
+
+
+@pytest.mark.phone_features
+@pytest.mark.parametrize("start", [0, 4, 16, 112])
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_large_host_arrays_are_right_at_any_address(rng, start, dtype):
+    """The two share one allocation, so that lending the second from a boundary meets the first."""
+    count, size = 200 * 200, np.dtype(dtype).itemsize
+    room = rng.integers(-3, 4, 2 * count + 256).astype(dtype)
+    first = (-room.ctypes.data % 128 + start) // size
+    a, b = room[first : first + 2 * count].reshape(2, 200, 200)
+    for left, right in (a, b), (b[::-1], a.T):
+        np.testing.assert_array_equal(clgemm.gemm(left, right), left.astype(int) @ right)
