@@ -15,7 +15,7 @@ PITFALLS, EVENTS = "tests/api/test_pitfalls.py", "tests/runtime/test_engine.py"
 FAULTS = {
     "a tail mask": (
         *("cl_kernels/shared/results.cl", "min(N0, p.n - start)", "N0"),
-        f"{PITFALLS}::test_padding_is_not_read_and_neighbours_are_not_written[packed]",
+        f"{PITFALLS}::test_padding_is_not_read_and_neighbours_are_not_written[reshaped]",
     ),
     "the beta term": (
         *("cl_kernels/shared/epilogue.cl", "x += p.beta * added;", "x += added;"),
@@ -27,7 +27,7 @@ FAULTS = {
     ),
     "a write that overtakes a read": (
         *("clgemm/runtime/ledger.py", "(self._writes, self._reads) if", "(self._writes,) if"),
-        "tests/test_chains.py",
+        "tests/runtime/test_ledger.py::test_a_write_waits_for_an_earlier_read",
     ),
     "memory that is not held": (
         *("clgemm/runtime/ledger.py", "        if held:", "        if False:"),

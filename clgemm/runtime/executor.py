@@ -70,7 +70,8 @@ def commands_of(call: Call, buffers: dict[str, Any], own_kernels: bool) -> Itera
             moved = shifts.get(step.slot, 0) // step.dtype.itemsize
             export = step._replace(offset=step.offset + moved)
             image, copy = make_image(engine.context, engine.profile, export, buffers[step.slot])
-            buffers[step.image] = image
+            # The next strip's image takes the name, but a recording needs this one kept alive.
+            buffers[step.image] = buffers[f"{step.image} {id(image)}"] = image
             if copy:
                 yield copy, None, None
             continue

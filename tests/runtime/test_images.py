@@ -3,6 +3,7 @@ import pyopencl as cl
 import pytest
 
 import clgemm
+from clgemm.runtime.images import Export
 from tests.support import assert_product, random, to_device
 
 
@@ -31,3 +32,17 @@ def test_an_image_lies_over_its_buffer_wherever_the_driver_allows(queue):
     assert isinstance(image, cl.Image)
     shared = image.associated_memobject is not None
     assert shared == ("cl_khr_image2d_from_buffer" in queue.device.extensions)
+
+
+@pytest.mark.phone_features
+def test_a_recording_keeps_every_image(queue, rng):
+    """A batch that is broadcast in many ways runs as several products, each with an image."""
+    config = clgemm.GemmConfig("reshaped_rhs", export_to_image=True)
+    a, b = random(rng, (2, 1, 2, 1, 8, 16)), random(rng, (1, 3, 1, 2, 16, 12))
+    commands = clgemm.CommandBuffer(queue)
+    result = clgemm.gemm(*to_device(queue, a, b), config=config, queue=commands)
+    commands.run()
+    assert_product(result, a, b)
+    (call,), (held,) = commands.recording.calls, commands.recording._buffers
+    exports = [step for step in call.executable.plan.steps if isinstance(step, Export)]
+    assert len({id(x) for x in held.values() if isinstance(x, cl.Image)}) == len(exports) > 1
