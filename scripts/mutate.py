@@ -15,7 +15,7 @@ PITFALLS, EVENTS = "tests/api/test_pitfalls.py", "tests/runtime/test_engine.py"
 FAULTS = {
     "a tail mask": (
         *("cl_kernels/shared/results.cl", "min(N0, p.n - start)", "N0"),
-        f"{PITFALLS}::test_padding_is_not_read_and_neighbours_are_not_written[reshaped]",
+        f"{PITFALLS}::test_padding_is_not_read_and_neighbours_are_not_written[dot]",
     ),
     "the beta term": (
         *("cl_kernels/shared/epilogue.cl", "x += p.beta * added;", "x += added;"),
