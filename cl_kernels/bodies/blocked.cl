@@ -200,17 +200,19 @@ INLINE int share(int first, int end, int tile, int axis, int side)
     return first + (int)((ulong)((end - first) / tile) * (get_global_id(axis) + side) / get_global_size(axis)) * tile;
 }
 
+// Declares this work-item's part of the window, its job, and its matrices `a` and `b`.
+#define OPEN_SHARE()                                                                               \
+    const int first_column = share(p.first_column, p.end_column, TILE_COLUMNS, 0, 0);              \
+    const int end_column = min(share(p.first_column, p.end_column, TILE_COLUMNS, 0, 1), p.n);      \
+    const int first_row = share(p.first_row, p.end_row, M0, 1, 0);                                 \
+    const int end_row = min(share(p.first_row, p.end_row, M0, 1, 1), p.m);                         \
+    const job_t job = OPEN_JOB(p.first_slice + get_global_id(2));                                  \
+    source_t a = AT(lhs, LHS_TYPE, job.lhs), b = AT(rhs, RHS_TYPE, job.rhs)
+
 #if !WALKS_PANELS
-// The group size keeps Intel's compiler from vectorizing across work-items, which takes it minutes.
-__attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16)))
-__kernel void multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
+ONE_ITEM_KERNEL multiply(MULTIPLY_ARGUMENTS, __local sum_vec *restrict cache)
 {
-    const int first_column = share(p.first_column, p.end_column, TILE_COLUMNS, 0, 0);
-    const int end_column = min(share(p.first_column, p.end_column, TILE_COLUMNS, 0, 1), p.n);
-    const int first_row = share(p.first_row, p.end_row, M0, 1, 0);
-    const int end_row = min(share(p.first_row, p.end_row, M0, 1, 1), p.m);
-    const job_t job = OPEN_JOB(p.first_slice + get_global_id(2));
-    source_t a = AT(lhs, LHS_TYPE, job.lhs), b = AT(rhs, RHS_TYPE, job.rhs);
+    OPEN_SHARE();
 
     const bool one_block = p.split_depth <= p.depth_block;
     const int width = p.item_columns / N0;

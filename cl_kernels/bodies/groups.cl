@@ -18,7 +18,6 @@
 #define EACH_ROW UNROLL for (int i = 0; i < M0; ++i)
 #define EACH_VECTOR UNROLL for (int j = 0; j < N_BLOCKS; ++j)
 #define EACH_SUM EACH_VECTOR EACH_ROW
-#define PART_QUADS (8 / PARTS)
 
 // Decoding is cheap only at a constant depth, and Mesa unrolls no long loop, whatever the pragma.
 #define FOUR_TIMES(step, first) step(t, s, first), step(t, s, first + 1), step(t, s, first + 2), step(t, s, first + 3)

@@ -49,16 +49,9 @@ INLINE void finish_edge(problem_t p, job_t job, sum_vec sums[M0][N_BLOCKS], int 
     }
 }
 
-// The group size keeps Intel's compiler from vectorizing across work-items, which takes it minutes.
-__attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16)))
-__kernel void multiply(MULTIPLY_ARGUMENTS)
+ONE_ITEM_KERNEL multiply(MULTIPLY_ARGUMENTS)
 {
-    const int first_column = share(p.first_column, p.end_column, TILE_COLUMNS, 0, 0);
-    const int end_column = min(share(p.first_column, p.end_column, TILE_COLUMNS, 0, 1), p.n);
-    const int first_row = share(p.first_row, p.end_row, M0, 1, 0);
-    const int end_row = min(share(p.first_row, p.end_row, M0, 1, 1), p.m);
-    const job_t job = OPEN_JOB(p.first_slice + get_global_id(2));
-    source_t a = AT(lhs, LHS_TYPE, job.lhs), b = AT(rhs, RHS_TYPE, job.rhs);
+    OPEN_SHARE();
     // Weights that stay in the first cache need no reuse, and thin strips write the output in order.
     const bool few_weights = end_column - first_column <= FIRST_CACHE / 4 / p.k;
     const int strip = M0 * max(1, (few_weights ? FIRST_CACHE / 8 : STRIP_BYTES) / (4 * M0 * p.k));

@@ -6,9 +6,7 @@
 //
 // Options: M0, N0 and N_BLOCKS.
 
-// The group size keeps Intel's compiler from vectorizing across work-items, which takes it minutes.
-__attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16)))
-__kernel void multiply(MULTIPLY_ARGUMENTS)
+ONE_ITEM_KERNEL multiply(MULTIPLY_ARGUMENTS)
 {
     const ulong slices = p.end_slice - p.first_slice;
     const int first_slice = p.first_slice + slices * get_global_id(2) / get_global_size(2);

@@ -13,8 +13,7 @@ typedef struct { axis_t y, x; } axes_t;
 #define EACH_STEP(i, first, end, step) for (int i = first; i < end && (ON_CPU || i == first); i += step)
 
 #if ON_CPU
-// The group size keeps Intel's compiler from vectorizing across work-items.
-#define WALKING_KERNEL __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16))) __kernel void
+#define WALKING_KERNEL ONE_ITEM_KERNEL
 // A loop around `finish`. Its ragged edges take a CPU long to compile, so there it stays a loop.
 #define EACH_RESULT(i, count) NO_UNROLL for (int i = 0; i < count; ++i)
 #else

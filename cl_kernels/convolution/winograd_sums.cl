@@ -39,9 +39,7 @@ INLINE void add_points(float_vec sums[M0][SIDE], problem_t p, __global const flo
     }
 }
 
-// The group size keeps Intel's compiler from vectorizing across work-items.
-__attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16)))
-__kernel void winograd_sums(problem_t p, __global const float *restrict lhs, __global const float *restrict rhs,
+ONE_ITEM_KERNEL winograd_sums(problem_t p, __global const float *restrict lhs, __global const float *restrict rhs,
                             __global float *restrict out)
 {
     const int first_column = p.first_column + get_global_id(0) * p.item_columns;

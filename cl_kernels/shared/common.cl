@@ -33,6 +33,10 @@
 #define __kernel __attribute__((target("v8a,outline-atomics"))) __kernel
 #endif
 
+// A CPU kernel whose work-item is a whole loop nest. The group size keeps Intel's compiler from
+// vectorizing across work-items, which takes it minutes.
+#define ONE_ITEM_KERNEL __attribute__((reqd_work_group_size(1, 1, 1), vec_type_hint(float16))) __kernel void
+
 // Into a CPU's second cache. Any address is safe. OpenCL's own prefetch() does nothing on PoCL.
 #if X86_BITS || ON_ARM64
 #define PREFETCH(pointer) __builtin_prefetch((const void *)(size_t)(pointer), 0, 2)

@@ -7,12 +7,11 @@ import numpy as np
 import pyopencl as cl
 
 from clgemm.api.binding import Operands, Prepared, bind, prepare
-from clgemm.api.command_buffer import CommandBuffer
+from clgemm.api.command_buffer import CommandBuffer, queue_of
 from clgemm.api.host import HostResult, host_output, on_host, upload
 from clgemm.api.operands import (
     Operand,
     event_list,
-    find_queue,
     flush_for,
     make,
     new_array,
@@ -42,7 +41,7 @@ def run(
     that the plan names, or else lives where the first does.
     """
     commands = queue if isinstance(queue, CommandBuffer) else None
-    queue = commands.queue if commands is not None else find_queue(queue, values.values())
+    queue = queue_of(queue, values.values())
     engine, operands, hosted = engine_of(queue), {}, []
     for name, value in values.items():
         if value is not None:
